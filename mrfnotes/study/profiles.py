@@ -14,6 +14,7 @@ PROFILES = tuple(read_table("profiles"))
 @dataclass(frozen=True)
 class Profile:
     name: str
+    seeds: int
     set_share: float
     test_examples: int
     sweep_examples: int
