@@ -12,13 +12,25 @@ parse:
 bibtex_bibfiles: [book/references.bib]
 
 sphinx:
-  extra_extensions: [sphinx-mathjax-offline]
   config:
+    # In place of Jupyter Book's list, whose sphinx_thebe puts a failing script on every page.
+    extensions:
+      - myst_nb
+      - jupyter_book
+      - sphinx-mathjax-offline
+      - sphinx_book_theme
+      - sphinx_comments
+      - sphinx_copybutton
+      - sphinx_external_toc
+      - sphinx_togglebutton
+      - sphinxcontrib.bibtex
+    templates_path: [book/_templates]
     include_patterns: ["book/**"]
     bibtex_reference_style: author_year
     smartquotes: false # Sphinx's own would also rewrite the names of users' files
     html_static_path: [book/_static]
     html_css_files: [book.css]
+    html_context: {default_mode: auto} # left unset, the theme logs an error on every page
     nb_render_markdown_format: myst
     nb_ipywidgets_js: {} # the pages load nothing from other hosts
     nb_code_prompt_show: Show the code

@@ -1,6 +1,7 @@
 """What every committed chapter must hold for nbval and papermill to do their work."""
 
 import ast
+import re
 
 import nbformat
 import papermill
@@ -35,3 +36,15 @@ def test_nbval_has_outputs_to_compare(name):
     assert all(cell.execution_count for cell in cells), "nbval skips cells that were never run: make refresh"
     assert any(cell.outputs for cell in cells if "nbval-ignore-output" not in cell.metadata.get("tags", []))
     assert "base64" not in nbformat.writes(nbformat.v4.new_notebook(cells=cells))
+
+
+@pytest.mark.parametrize("name", CHAPTERS)
+def test_prose_reads_in_jupyterlab_and_cites_only_listed_works(name):
+    cells = nbformat.read(CHAPTERS[name], 4).cells
+    prose = "\n".join(cell.source for cell in cells if cell.cell_type == "markdown")
+    assert re.findall(r"\{[\w:]+\}`|```\{|:::", prose) == [], (
+        "JupyterLab shows MyST's roles and directives raw"
+    )
+    references = (ROOT / "book" / "references.bib").read_text("utf-8")
+    for work in re.findall(r"\(https://(?:doi\.org|arxiv\.org/abs)/(\S+?)\)", prose):
+        assert f"{work}}}" in references

@@ -10,9 +10,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from IPython.display import display
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 from .page import caption
+
+Controls = Mapping[str, Sequence[Any]]
 
 #: The text form of every picture. It is all that a committed chapter keeps of one.
 PLACEHOLDER = "<picture>"
@@ -37,20 +40,26 @@ def show(figure: Figure, text: str, alt: str) -> None:
     caption(text)
 
 
-def slider(draw: Callable[..., Figure], controls: Mapping[str, Sequence[Any]], text: str, alt: str) -> None:
+def slider(
+    draw: Callable[..., Figure], controls: Controls, text: str, alt: str, live: Controls | None = None
+) -> None:
     """Show ``draw(*values)`` under one slider for each of ``controls``, {label: values}.
 
-    With a live kernel the figure is drawn as the reader moves a slider. A built page has no kernel,
-    so it holds a frame for every combination of values: keep those few.
+    A built page has no kernel, so it holds a frame for every combination of values: keep those few.
+    A kernel draws as the reader moves a slider, so there ``live`` may give finer values, or more sliders.
     """
     if _building_html():
         _display({"text/html": _static(draw, controls, alt)})
     else:
-        _display(live_slider(draw, controls)._repr_mimebundle_())
+        box = live_slider(draw, {**controls, **(live or {})})
+        image = box.children[-1]
+        image.tooltip = alt
+        # The still picture is for viewers without widgets, such as of a notebook that papermill ran.
+        _display({**box._repr_mimebundle_(), "image/png": bytes(image.value)})
     caption(text)
 
 
-def live_slider(draw: Callable[..., Figure], controls: Mapping[str, Sequence[Any]]) -> Any:
+def live_slider(draw: Callable[..., Figure], controls: Controls) -> Any:
     """Return a box of ipywidgets: the sliders, then the image that they redraw."""
     import ipywidgets
 
@@ -61,7 +70,8 @@ def live_slider(draw: Callable[..., Figure], controls: Mapping[str, Sequence[Any
             index=len(values) // 2,
             description=label,
             continuous_update=False,
-            style={"description_width": "initial"},
+            style={"description_width": "9em"},
+            layout={"width": "100%", "max_width": "600px"},
         )
         for label, values in controls.items()
     ]
@@ -75,7 +85,7 @@ def live_slider(draw: Callable[..., Figure], controls: Mapping[str, Sequence[Any
     return ipywidgets.VBox([*sliders, image])
 
 
-def _static(draw: Callable[..., Figure], controls: Mapping[str, Sequence[Any]], alt: str) -> str:
+def _static(draw: Callable[..., Figure], controls: Controls, alt: str) -> str:
     """Return HTML that needs no kernel: native range inputs over frames drawn beforehand."""
     middle = tuple(len(values) // 2 for values in controls.values())
     parts = []
@@ -86,6 +96,7 @@ def _static(draw: Callable[..., Figure], controls: Mapping[str, Sequence[Any]], 
             f'autocomplete="off" data-values="{html.escape(json.dumps(names))}">'
             f"<output>{html.escape(names[start])}</output></label>"
         )
+    parts.append('<div class="frames" onclick="this.classList.toggle(\'enlarged\')">')
     for positions in itertools.product(*(range(len(values)) for values in controls.values())):
         figure = draw(*(values[i] for values, i in zip(controls.values(), positions, strict=True)))
         parts.append(
@@ -94,7 +105,7 @@ def _static(draw: Callable[..., Figure], controls: Mapping[str, Sequence[Any]], 
             f"{'' if positions == middle else ' hidden'}>"
         )
     handler = f' oninput="{html.escape(_SWITCH_FRAME)}"' if controls else ""
-    return f'<div class="picture"{handler}>{"".join(parts)}</div>'
+    return f'<div class="picture"{handler}>{"".join(parts)}</div></div>'
 
 
 def _building_html() -> bool:
@@ -108,9 +119,10 @@ def _width_px(figure: Figure) -> int:
 def _png(figure: Figure) -> bytes:
     from matplotlib import pyplot
 
-    file = io.BytesIO()
-    figure.savefig(file, format="png", dpi=140)
     pyplot.close(figure)  # or Jupyter shows it a second time
+    file = io.BytesIO()
+    figure.set_dpi(140)
+    FigureCanvasAgg(figure).print_png(file)  # savefig would draw it twice
     return file.getvalue()
 
 
