@@ -21,6 +21,7 @@ from nbclient.exceptions import DeadKernelError
 
 from .figures.page import finding_output
 from .resources import ROOT, read_table, write_atomically
+from .scorecard import add_to_book
 
 _SETTINGS = ("_config.yml", "_toc.yml")
 
@@ -63,6 +64,7 @@ def build(
             page = nbformat.read(earlier, 4) if earlier.exists() else _page_not_run(sources[name])
             nbformat.write(page, stage / "book" / f"{name}.ipynb")
 
+        add_to_book(stage / "book", stage / "_build" / "html")
         _write_html(stage)
         for name in plan:
             with write_atomically(out / "executed" / f"{name}.ipynb") as path:

@@ -1,0 +1,106 @@
+"""Gather the claims from executed chapters into the scorecard, as Markdown and as JSON.
+
+``python -m mrfnotes.scorecard _build/executed PAGE.md`` puts the scorecard of a finished build into a page.
+"""
+
+import argparse
+import json
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import nbformat
+
+from .claims import CLAIMS, CLOSE, RECORD, describe, judge
+from .resources import write_atomically
+
+_START, _END = "<!-- scorecard -->", "<!-- end of scorecard -->"
+
+_METHOD = f"""\
+Each figure is the median over the seeds, with their range in brackets. A rule is *met* or *missed* only if
+every seed agrees; one seed alone must clear the limit by a factor of {CLOSE:g}. A claim is **reproduced** if
+all its rules are met, **not reproduced** if any is missed, and otherwise **undecided**. Where a small
+network could miss a rule just for being small, a miss leaves it open, except under the `paper` profile."""
+
+
+def gather(folder: Path) -> list[dict[str, Any]]:
+    """Return every claim, judged by the measurements in the executed chapters in ``folder``."""
+    records = {
+        output.metadata[RECORD]["number"]: output.metadata[RECORD]
+        for path in folder.glob("*.ipynb")
+        for cell in nbformat.read(path, 4).cells
+        for output in cell.get("outputs", [])
+        if RECORD in output.get("metadata", {})
+    }
+    claims = []
+    for number, claim in CLAIMS.items():
+        record = records.get(number, {})
+        # A chapter that is kept from an older build may have measured other figures.
+        if record.get("figures", {}).keys() == claim["figures"].keys():
+            claims.append(record | judge(number, record["figures"], record["profile"]["name"]))
+        else:
+            why = "run with other parameters" if record and "figures" not in record else "not run"
+            claims.append({"number": number, **claim, "verdict": None, "why": why})
+    return claims
+
+
+def markdown(claims: list[dict[str, Any]], chapter_link: str) -> str:
+    """Return a table of the verdicts, then their grounds. ``chapter_link`` formats a chapter's name."""
+    judged = [claim for claim in claims if claim["verdict"]]
+    runs: dict[str, list[int]] = {}
+    for claim in judged:
+        runs.setdefault(_run(claim), []).append(claim["number"])
+
+    counts = Counter(claim["verdict"] for claim in claims)
+    tally = [f"**{counts[name]} {name}**" for name in ("reproduced", "not reproduced", "undecided")]
+    lines = [", ".join(tally + [f"{counts[None]} not judged"] * bool(counts[None])) + "."]
+    for run, numbers in runs.items():
+        which = f"For claim{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}:"
+        lines.append(f"{which if len(runs) > 1 else 'Measured'} {run}.")
+
+    lines += ["", "| # | The paper's claim | Verdict |", "|---|---|---|"]
+    for claim in claims:
+        verdict = f"**{claim['verdict']}**" if claim["verdict"] else f"none: {claim['why']}"
+        if claim["verdict"] == "undecided":
+            found = {figure["outcome"] for figure in claim["figures"].values()}
+            causes = {"size": "small networks", "overlap": "seeds disagree", "one seed": "one seed"}
+            verdict = f"undecided: {', '.join(text for key, text in causes.items() if key in found)}"
+        link = chapter_link.format(claim["chapter"])
+        lines.append(f"| {claim['number']} | [{claim['claim']}]({link}) | {verdict} |")
+    return "\n\n".join(["\n".join(lines), _METHOD, *map(describe, judged)])
+
+
+def _run(claim: dict[str, Any]) -> str:
+    profile, hardware = claim["profile"]["name"], claim["hardware"]
+    return f"under the `{profile}` profile, on {hardware['cores']} cores ({hardware['processor']})"
+
+
+def fill(page: Path, scorecard: str) -> None:
+    """Replace what stands between the page's two marks."""
+    before, start, rest = page.read_text(encoding="utf-8").partition(_START)
+    _, end, after = rest.partition(_END)
+    if not end:
+        raise ValueError(f"{page} needs the lines {_START} and {_END}")
+    with write_atomically(page) as path:
+        path.write_text(f"{before}{start}\n\n{scorecard}\n\n{end}{after}", encoding="utf-8")
+
+
+def add_to_book(book: Path, html: Path) -> None:
+    """Fill in the staged book's scorecard, if it has one, and write ``scorecard.json`` to the site."""
+    for page in book.glob("*.md"):
+        if _START in page.read_text(encoding="utf-8"):
+            claims = gather(book)
+            fill(page, markdown(claims, "{}.ipynb"))
+            with write_atomically(html / "scorecard.json") as path:
+                path.write_text(json.dumps({"claims": claims}, indent=1))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("executed", type=Path, help="the folder of executed chapters")
+    parser.add_argument("page", type=Path, help="a Markdown page in docs/")
+    args = parser.parse_args()
+    found = gather(args.executed)
+    if not any(claim["verdict"] for claim in found):
+        parser.error(f"no chapter in {args.executed} has measured a claim")
+    fill(args.page, markdown(found, "../book/{}.ipynb"))
