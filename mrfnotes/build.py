@@ -7,8 +7,6 @@ import re
 import shutil
 import subprocess
 import sys
-import tempfile
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,11 +15,14 @@ from typing import Any
 import nbformat
 import papermill
 import yaml
+from filelock import FileLock, Timeout
 from nbclient.exceptions import DeadKernelError
 
 from .figures.page import finding_output
+from .pretraining import pretrain
 from .resources import ROOT, read_table, write_atomically
 from .scorecard import add_to_book
+from .study.cache import remove_half_written
 
 _SETTINGS = ("_config.yml", "_toc.yml")
 
@@ -31,12 +32,14 @@ def build(
     parameters: Mapping[str, str] | None = None,
     fresh: bool = False,
     out: str | Path = "_build",
+    scheduler: str | None = None,
 ) -> Path:
     """Run ``chapters`` (by default all), write ``out/html`` and return the path of its first page.
 
     ``parameters`` hold text, as typed on a command line. Each goes to the chapters that have it, as
     the type of its default there. Chapters that are not run keep their page from the last build in
-    ``out``. Nothing in ``out/html`` changes unless the whole build succeeds.
+    ``out``. Nothing in ``out/html`` changes unless the whole build succeeds. ``scheduler`` is the address
+    of a Dask cluster, to train the paper's networks on.
     """
     root, out = find_book(), Path(out).resolve()
     sources = list_chapters(root)
@@ -45,10 +48,8 @@ def build(
     if html.exists() and any(html.iterdir()) and not (html / ".buildinfo").exists():
         raise ValueError(f"{html} holds files that no build wrote; move them, or choose another --out")
 
-    out.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=out, prefix=".stage-") as folder:
+    with _staging(out) as stage:
         # Sphinx starts from nothing each time: on a rerun it would forget the last run's warnings.
-        stage = Path(folder)
         shutil.copytree(
             root / "book", stage / "book", ignore=shutil.ignore_patterns("*.ipynb", "_build", ".*")
         )
@@ -56,6 +57,8 @@ def build(
             shutil.copyfile(root / name, stage / name)
 
         with _kernel_environment(out, fresh):
+            remove_half_written()
+            pretrain({name: _defaults(sources[name]) | values for name, values in plan.items()}, scheduler)
             for number, (name, values) in enumerate(plan.items(), start=1):
                 label = f"[{number}/{len(plan)}] {name}"
                 _run(sources[name], values, stage / "book" / f"{name}.ipynb", label, out / "failed.ipynb")
@@ -73,6 +76,8 @@ def build(
             html.rename(stage / "previous")
         (stage / "_build" / "html").rename(html)
     (out / "failed.ipynb").unlink(missing_ok=True)
+    if fresh:
+        (out / ".fresh").unlink()
     return html / "index.html"
 
 
@@ -102,26 +107,30 @@ def _plan(
     profiles = read_table("profiles")
     if parameters.get("profile", "quick") not in profiles:
         raise ValueError(f"unknown profile {parameters['profile']!r}; the profiles are {', '.join(profiles)}")
-    defaults = {
-        name: papermill.inspect_notebook(_literal_path(path))
-        for name, path in sources.items()
-        if name in chapters or not chapters
-    }
+    defaults = {name: _defaults(path) for name, path in sources.items() if name in chapters or not chapters}
     known = sorted({key for found in defaults.values() for key in found})
     for key in parameters:
         if key not in known:
             raise ValueError(f"unknown parameter {key!r}; the chapters to run take {', '.join(known)}")
     return {
-        name: {
-            key: _parse(key, text, found[key]["default"]) for key, text in parameters.items() if key in found
-        }
+        name: {key: _parse(key, text, found[key]) for key, text in parameters.items() if key in found}
         for name, found in defaults.items()
     }
 
 
-def _parse(name: str, text: str, default_source: str) -> Any:
+def _defaults(chapter: Path) -> dict[str, Any]:
+    """Return the values in a chapter's parameters cell."""
+    found = papermill.inspect_notebook(_literal_path(chapter))
+    try:
+        return {name: ast.literal_eval(parameter["default"]) for name, parameter in found.items()}
+    except (ValueError, SyntaxError) as error:
+        raise ValueError(
+            f"the parameters cell of chapter {chapter.stem!r} must hold only literals"
+        ) from error
+
+
+def _parse(name: str, text: str, default: Any) -> Any:
     """Return ``text`` as the type of the parameter's default, so that a file named 007 stays a name."""
-    default = ast.literal_eval(default_source)
     if isinstance(default, str):
         return text
     try:
@@ -134,9 +143,26 @@ def _parse(name: str, text: str, default_source: str) -> Any:
         value = float(value)
     if type(value) is not type(default) or (isinstance(value, float) and not math.isfinite(value)):
         kinds = {bool: "true or false", int: "a whole number", float: "a finite number"}
-        kind = kinds.get(type(default), f"a value like {default_source}")
+        kind = kinds.get(type(default), f"a value like {default!r}")
         raise ValueError(f"parameter {name!r} takes {kind}, not {text!r}")
     return value
+
+
+@contextmanager
+def _staging(out: Path) -> Iterator[Path]:
+    """Yield an empty folder in ``out``, in place of any that a killed build left."""
+    stage = out / ".stage"
+    try:
+        lock = FileLock(out / ".lock").acquire(blocking=False)
+    except Timeout:
+        raise ValueError(f"another build is writing to {out}; wait for it, or choose another --out") from None
+    with lock:
+        shutil.rmtree(stage, ignore_errors=True)
+        stage.mkdir()
+        try:
+            yield stage
+        finally:
+            shutil.rmtree(stage)
 
 
 @contextmanager
@@ -146,7 +172,12 @@ def _kernel_environment(out: Path, fresh: bool) -> Iterator[None]:
     os.environ["MRFNOTES_HTML"] = "1"
     os.environ.setdefault("MRFNOTES_CACHE", str(out / "cache"))
     if fresh:
-        os.environ["MRFNOTES_FRESH_SINCE"] = str(time.time())  # chapters still share what this build trains
+        began = out / ".fresh"  # stays until the build succeeds, so that a rerun keeps what it has trained
+        if began.exists():
+            print(f"Resuming a --fresh build; to start it over, delete {began}", file=sys.stderr)
+        else:
+            began.touch()
+        os.environ["MRFNOTES_FRESH_SINCE"] = str(began.stat().st_mtime)
     try:
         yield
     finally:

@@ -40,6 +40,9 @@ def _parser() -> argparse.ArgumentParser:
     )
     build.add_argument("--fresh", action="store_true", help="train every network anew, ignoring the cache")
     build.add_argument("--out", default="_build", help="folder to write to (default: _build)")
+    build.add_argument(
+        "--scheduler", metavar="ADDRESS", help="train the paper's networks on this Dask cluster"
+    )
     build.set_defaults(run=_build)
 
     text = "turn a scan into parameter maps"
@@ -56,4 +59,4 @@ def _build(args: argparse.Namespace) -> None:
     for name, value in args.parameters + ([("profile", args.profile)] if args.profile is not None else []):
         if parameters.setdefault(name, value) != value:
             raise ValueError(f"parameter {name!r} is given twice, as {parameters[name]!r} and {value!r}")
-    print(f"The book is at {build(args.chapters, parameters, args.fresh, args.out)}")
+    print(f"The book is at {build(args.chapters, parameters, args.fresh, args.out, args.scheduler)}")

@@ -116,7 +116,7 @@ def test_a_failing_chapter_names_its_cell_and_keeps_the_html(built, capsys):
     assert main(["build", "two", "-p", "count", "3"]) == 1
     assert "'two' failed in code cell 2 (`ratio = 1 / 0`): ZeroDivisionError" in error_line(capsys)
     assert page(built, "two") == before
-    assert sorted(path.name for path in built.iterdir()) == ["executed", "failed.ipynb", "html"]
+    assert sorted(path.name for path in built.glob("[!.]*")) == ["executed", "failed.ipynb", "html"]
 
 
 def test_a_dead_kernel_is_named_too(toy, capsys):

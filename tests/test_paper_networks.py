@@ -7,7 +7,7 @@ import pytest
 
 import mrfnotes as mrf
 from mrfnotes import study
-from mrfnotes.estimators.augmentation import draw_epochs, noise_pool, strategy_noise_sd
+from mrfnotes.estimators.augmentation import draw_epoch, noise_pool, strategy_noise_sd
 from mrfnotes.estimators.paper_networks import (
     PaperNetwork,
     adam,
@@ -54,7 +54,7 @@ def test_strategies():
 
 def test_batches_get_new_white_noise_of_the_drawn_level():
     channels = np.random.default_rng(0).standard_normal((50, 2000), np.float32)
-    draws = next(draw_epochs("variable", np.linspace(0.1, 1, 50), steps=2, batch=64, seed=0))
+    draws = draw_epoch("variable", np.linspace(0.1, 1, 50), steps=2, batch=64, seed=0, epoch=0)
     pool = ops.convert_to_tensor(noise_pool(64, 1000, seed=0))
     noise = []
     for rows, noise_sd, start in zip(*draws, strict=True):

@@ -146,7 +146,7 @@ def test_a_run_is_reused_only_for_the_same_inputs_and_source(run, monkeypatch):
     assert [run(a=1, b=long), run(b=long.copy(), a=1), run(a=2, b=long)] == [1, 1, 2]
     long[5000] = 1e-12
     assert run(a=1, b=long) == 3
-    monkeypatch.setattr(cache, "_SOURCE", "edited")
+    monkeypatch.setattr(cache, "SOURCE", "edited")
     assert run(a=1, b=long) == 4
     with pytest.raises(TypeError, match="cache key"):
         run(a=object())

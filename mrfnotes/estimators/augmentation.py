@@ -1,6 +1,5 @@
 """The paper's three ways of adding noise during training, and the random draws behind each batch."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -44,11 +43,13 @@ def noise_pool(batch: int, pulses: int, seed: int) -> np.ndarray:
     return rng.standard_normal(NOISE_STARTS + 2 * batch * pulses, np.float32) * np.float32(np.sqrt(0.5))
 
 
-def draw_epochs(strategy: str, rms: np.ndarray, steps: int, batch: int, seed: int) -> Iterator[Draws]:
-    """Yield, without end, the examples of each step and their noise, for a set with amplitudes ``rms``."""
-    rng = np.random.default_rng([seed, 2])
-    while True:
-        rows = rng.integers(len(rms), size=(steps, batch), dtype=np.int32)
-        start = rng.integers(NOISE_STARTS, size=(steps, 1), dtype=np.int32)
-        noise_sd = strategy_noise_sd(strategy, rms[rows], rng).astype(np.float32)
-        yield Draws(rows, noise_sd, np.broadcast_to(start, rows.shape))
+def draw_epoch(strategy: str, rms: np.ndarray, steps: int, batch: int, seed: int, epoch: int) -> Draws:
+    """Return the examples of each step and their noise, for a set with amplitudes ``rms``.
+
+    Each epoch has a generator of its own, so its number is all that a checkpoint has to keep.
+    """
+    rng = np.random.default_rng([seed, 2, epoch])
+    rows = rng.integers(len(rms), size=(steps, batch), dtype=np.int32)
+    start = rng.integers(NOISE_STARTS, size=(steps, 1), dtype=np.int32)
+    noise_sd = strategy_noise_sd(strategy, rms[rows], rng).astype(np.float32)
+    return Draws(rows, noise_sd, np.broadcast_to(start, rows.shape))

@@ -3,19 +3,18 @@
 Only ``keras.ops`` is used, so the same code trains on TensorFlow and on JAX.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
-from tqdm import trange
 
 from ..physics.noise import add_noise, noise_sd_for_power_snr
 from ..physics.sequence import PulseSequence
 from ..physics.simulate import simulate
 from ..physics.space import Space
-from .augmentation import Draws, draw_epochs, noise_pool, strategy_noise_sd
-from .backend import keras
+from .augmentation import Draws, draw_epoch, noise_pool, strategy_noise_sd
+from .backend import adopt, keras
 from .base import Estimator, Maps
 
 ops = keras.ops
@@ -61,6 +60,7 @@ class PaperNetwork(Estimator):
         self._low, self._high = np.array(list(space.ranges.values()), np.float32).T
         #: (epochs, 2): the mean training loss during each epoch, and the test loss at its end.
         self.losses = np.empty((0, 2))
+        self._adam_state: list[np.ndarray] = []
 
         widths = [*hidden, len(space.ranges)]
         seeds = np.random.default_rng(seed).integers(2**31, size=len(widths))
@@ -99,15 +99,17 @@ class PaperNetwork(Estimator):
 
     def simulated(self, tissues: Maps) -> tuple[Tensor, np.ndarray]:
         """Return the tissues' noiseless signals as channels, and the root-mean-square amplitude of each."""
-        channels, rms = [], []
-        # A set can be gigabytes, and handing one to TensorFlow whole would make three copies of it.
-        for start in range(0, len(tissues["t1_ms"]), _CHUNK):
-            signals = simulate(
-                self.sequence, **{name: v[start : start + _CHUNK] for name, v in tissues.items()}
-            )
-            channels.append(as_channels(signals))
-            rms.append(noise_sd_for_power_snr(signals, 1.0))
-        return ops.concatenate(channels), np.concatenate(rms)
+        count, pulses = len(tissues["t1_ms"]), self.sequence.pulses
+        # A set can be 8 GB, so it is written once, into memory that the backend can take as it is.
+        memory = np.empty(count * 2 * pulses + 16, np.float32)
+        channels = memory[-memory.ctypes.data % 64 // 4 :][: count * 2 * pulses].reshape(count, 2 * pulses)
+        rms = np.empty(count)
+        for start in range(0, count, _CHUNK):
+            part = slice(start, start + _CHUNK)
+            signals = simulate(self.sequence, **{name: values[part] for name, values in tissues.items()})
+            channels[part, :pulses], channels[part, pulses:] = signals.real, signals.imag
+            rms[part] = noise_sd_for_power_snr(signals, 1.0)
+        return adopt(channels), rms
 
     def test_inputs(self, tissues: Maps, noise: str) -> Tensor:
         """Return the inputs on which the test loss is taken. Their noise is not from the pool."""
@@ -127,44 +129,54 @@ class PaperNetwork(Estimator):
         batch: int,
         learning_rate: float,
         cosine_decay: bool,
+        pause: Callable[[], bool] = lambda: False,
     ) -> None:
-        """Minimise the mean squared error with Adam, adding noise to each batch by the strategy ``noise``."""
+        """Minimise the mean squared error with Adam, adding noise to each batch by the strategy ``noise``.
+
+        ``pause`` is asked after each epoch whether to return early. The same call then goes on from there, in
+        this network or in one that loads what it saves, and ends with the same weights as without the pause.
+        """
         targets, test_targets = self.targets(tissues), self.targets(test_tissues)
         test_inputs = self.test_inputs(test_tissues, noise)
         channels, rms = self.simulated(tissues)
-        draws = draw_epochs(noise, rms, steps_per_epoch, batch, self.seed)
         pool = noise_pool(batch, self.sequence.pulses, self.seed)
         trainer = _Augmented(self.model, channels, pool, self.magnitude)
         del channels
+        optimizer = adam(learning_rate, epochs * steps_per_epoch, cosine_decay)
+        optimizer.build(self.model.trainable_variables)
+        if self._adam_state:
+            optimizer.set_weights(self._adam_state)
         trainer.compile(
-            adam(learning_rate, epochs * steps_per_epoch, cosine_decay),
+            optimizer,
             loss="mean_squared_error",
             steps_per_execution=steps_per_epoch,
             # TensorFlow's XLA would compile the step again for every start in the noise pool.
             jit_compile=keras.backend.backend() == "jax",
         )
-        losses = []
-        for _ in trange(epochs, unit="epoch", leave=False, delay=30):
-            flat = Draws(*(values.ravel() for values in next(draws)))
-            history = trainer.fit(
-                flat, targets[flat.rows], batch_size=batch, shuffle=False, verbose=0
-            ).history
+        for epoch in range(len(self.losses), epochs):
+            draws = draw_epoch(noise, rms, steps_per_epoch, batch, self.seed, epoch)
+            flat = Draws(*(values.ravel() for values in draws))
+            fitted = trainer.fit(flat, targets[flat.rows], batch_size=batch, shuffle=False, verbose=0)
             errors = ops.convert_to_numpy(self.model(test_inputs)) - test_targets
-            losses.append((history["loss"][0], np.mean(errors**2)))
-        self.losses = np.array(losses)
+            self.losses = np.vstack([self.losses, [fitted.history["loss"][0], np.mean(errors**2)]])
+            self._adam_state = [value.numpy() for value in optimizer.variables if epoch + 1 < epochs]
+            if pause():
+                break
         # Reference cycles would keep the backend's copy of the training set alive.
-        del trainer
+        trainer = fitted = None
         keras.utils.clear_session()
 
-    def save(self, path: Path) -> None:
-        """Write the weights and the losses to an ``.npz`` file."""
-        np.savez(path, *self.model.get_weights(), losses=self.losses)
+    def save(self, file: Path | IO[bytes]) -> None:
+        """Write the weights and the losses as ``.npz``, and Adam's state if the training is not over."""
+        state: dict[str, Any] = {f"adam_{index}": value for index, value in enumerate(self._adam_state)}
+        np.savez(file, *self.model.get_weights(), losses=self.losses, **state)
 
-    def load(self, path: Path) -> "PaperNetwork":
-        """Take on the weights and losses that a network of the same shape saved."""
-        with np.load(path) as stored:
+    def load(self, file: Path | IO[bytes]) -> "PaperNetwork":
+        """Take on what a network of the same shape saved."""
+        with np.load(file) as stored:
             self.model.set_weights([stored[f"arr_{index}"] for index in range(len(self.model.weights))])
             self.losses = stored["losses"]
+            self._adam_state = [stored[name] for name in stored.files if name.startswith("adam_")]
         return self
 
 

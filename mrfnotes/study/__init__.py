@@ -4,6 +4,7 @@ from .metrics import concordance, mape, rmse
 from .profiles import PROFILES, Profile, load_profile, what_ran
 from .recipes import RECIPES, Recipe, paper_network, trained_estimator, untrained_network
 from .sets import PAPER, Examples, grid_axes, paper_dictionary, paper_space, test_set, training_tissues
+from .training import Training
 
 __all__ = [
     "PAPER",
@@ -12,6 +13,7 @@ __all__ = [
     "Examples",
     "Profile",
     "Recipe",
+    "Training",
     "concordance",
     "grid_axes",
     "load_profile",

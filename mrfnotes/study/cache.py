@@ -7,7 +7,9 @@
 import hashlib
 import json
 import os
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
@@ -30,7 +32,7 @@ def source_digest(package: Path = _PACKAGE) -> str:
 
 
 # Taken on import: a file edited under a running kernel is not the code that the kernel runs.
-_SOURCE = source_digest()
+SOURCE = source_digest()
 
 
 def _array_digest(value: Any) -> str:
@@ -40,19 +42,37 @@ def _array_digest(value: Any) -> str:
     return f"{array.dtype}{array.shape}{hashlib.sha256(array.tobytes()).hexdigest()}"
 
 
-def stored(inputs: dict[str, Any], write: Callable[[Path], None], read: Callable[[Path], Any]) -> Any:
-    """Return ``read(path)`` for the file that ``write(path)`` makes from ``inputs``, made only if need be.
+def _folder() -> Path:
+    return Path(os.environ.get("MRFNOTES_CACHE") or user_cache_path("mrfnotes"))
 
-    ``inputs`` holds JSON values and arrays: everything, apart from the code, that the result depends on.
-    """
-    key = json.dumps([_SOURCE, inputs], sort_keys=True, default=_array_digest)
-    folder = Path(os.environ.get("MRFNOTES_CACHE") or user_cache_path("mrfnotes"))
-    path = folder / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.npz"
-    try:
+
+def entry(inputs: dict[str, Any]) -> Path:
+    """Return the file of a run. ``inputs`` holds JSON values and arrays: all it depends on but the code."""
+    key = json.dumps([SOURCE, inputs], sort_keys=True, default=_array_digest)
+    return _folder() / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.npz"
+
+
+def read_entry(path: Path, read: Callable[[Path], Any]) -> Any:
+    """Return ``read(path)``, or None if the file is missing, damaged or too old."""
+    with suppress(OSError, EOFError, ValueError, BadZipFile):
         if path.stat().st_mtime >= float(os.environ.get("MRFNOTES_FRESH_SINCE") or 0):
             return read(path)
-    except (OSError, EOFError, ValueError, BadZipFile):
-        pass  # missing or damaged: make it again
+    return None
+
+
+def stored(inputs: dict[str, Any], write: Callable[[Path], None], read: Callable[[Path], Any]) -> Any:
+    """Return ``read(path)`` for the file that ``write(path)`` makes from ``inputs``, made only if need be."""
+    path = entry(inputs)
+    if (found := read_entry(path, read)) is not None:
+        return found
     with write_atomically(path) as temporary:
         write(temporary)
     return read(path)
+
+
+def remove_half_written() -> None:
+    """Delete the temporary files of writers that were killed. A live one needs seconds, not an hour."""
+    for path in _folder().glob(f".{'[0-9a-f]' * 32}.*.npz"):
+        with suppress(FileNotFoundError):
+            if path.stat().st_mtime < time.time() - 3600:
+                path.unlink()

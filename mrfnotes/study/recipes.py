@@ -1,14 +1,15 @@
 """The paper's 17 networks, and our estimator: each is trained once, and then read from the cache."""
 
-from pathlib import Path
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..estimators.augmentation import STRATEGIES
 from ..physics.sequence import PulseSequence
 from ..physics.space import Space
 from .cache import stored
-from .profiles import Profile
+from .profiles import Profile, load_profile
 from .sets import PAPER, paper_space, sequence_for, table_row, test_tissues, training_tissues
+from .training import Training
 
 if TYPE_CHECKING:
     from ..estimators.hybrid import HybridEstimator
@@ -38,38 +39,54 @@ def untrained_network(
     return PaperNetwork(sequence_for(name, sequence), paper_space(name), hidden, seed)
 
 
-def paper_network(
+def paper_training(
     name: str,
     profile: Profile,
     sampling: str = "random",
     noise: str = "variable",
     sequence: PulseSequence | None = None,
     seed: int = 0,
-) -> "PaperNetwork":
-    """Return M1 or M2, trained. The defaults are the paper's best recipe, which it uses on the phantom.
+) -> Training:
+    """Return a training of M1 or M2. The defaults are the paper's best recipe, which it uses on the phantom.
 
     ``sequence`` swaps in another schedule of the same kind. ``seed`` sets the first weights, the order of the
     examples and their noise; the sets stay the same.
     """
-    network = untrained_network(name, profile, sequence, seed)
-    tissues = training_tissues(name, profile, sampling)
-    settings = dict(profile.networks[table_row(name)["model"]])
-    inputs = {
-        "sequence": network.sequence.as_dict(),
-        "space": network.space.as_dict(),
-        "tissues": tissues,
-        "test_examples": profile.test_examples,
-        "hidden": settings.pop("hidden"),
-        "noise": noise,
-        "seed": seed,
-        **settings,
-    }
+    sets = training_tissues(name, profile, sampling), test_tissues(name, profile)
+    settings = profile.networks[table_row(name)["model"]]
+    return Training(sequence_for(name, sequence), paper_space(name), *sets, noise, settings, seed)
 
-    def write(path: Path) -> None:
-        network.train(tissues, test_tissues(name, profile), noise, **settings)
-        network.save(path)
 
-    return stored(inputs, write, network.load)
+def paper_network(*args: Any, **keywords: Any) -> "PaperNetwork":
+    """Return M1 or M2, trained. The arguments are those of ``paper_training``."""
+    return paper_training(*args, **keywords).network()
+
+
+def chapter_trainings(chapter: str, parameters: Mapping[str, Any]) -> list[Training]:
+    """Return what a chapter will ask ``paper_network`` for, so that the build can train it beforehand."""
+    best = [recipe for recipe in RECIPES if recipe[1:] == ("random", "variable")]
+    recipes = {
+        "sampling": [recipe for recipe in RECIPES if recipe.noise == "none"],
+        "training": [recipe for recipe in RECIPES if recipe.sampling != "grid"],
+        "phantom": best,
+        "bound": best,
+        "spiral": best[:1],
+    }.get(chapter)
+    if not recipes:
+        return []
+    profile, sequence = load_profile(parameters.get("profile", "quick")), None
+    first = parameters.get("seed", 0) if chapter in ("sampling", "training") else 0  # elsewhere, of the noise
+    seeds = range(first, first + (1 if chapter in ("bound", "spiral") else profile.seeds))
+    if parameters.get("sequence_file"):
+        from ..files.sequence_file import read_sequence  # slow to import
+
+        sequence = read_sequence(parameters["sequence_file"])
+        recipes = [recipe for recipe in recipes if sequence_for(recipe.name).kind == sequence.kind]
+    return [
+        paper_training(name, profile, sampling, noise, sequence, seed)
+        for seed in seeds
+        for name, sampling, noise in recipes
+    ]
 
 
 def trained_estimator(sequence: PulseSequence, space: Space, **options: Any) -> "HybridEstimator":

@@ -1,0 +1,86 @@
+"""Train, side by side, the networks that a build's chapters will then find in the cache."""
+
+import sys
+from collections.abc import Mapping
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from statistics import harmonic_mean
+from typing import Any
+
+from tqdm import tqdm
+
+from .study.recipes import chapter_trainings
+from .study.training import SET_UP_SHARE, Training
+from .workers import Workers, dask_workers, local_workers
+
+
+def pretrain(chapters: Mapping[str, Mapping[str, Any]], scheduler: str | None = None) -> None:
+    """Train for these chapters and their parameters, on the Dask cluster at ``scheduler`` or else here."""
+    estimate = any(values.get("profile") == "paper" for values in chapters.values())
+    distinct = {
+        each.path: each for chapter in chapters.items() for each in chapter_trainings(*chapter)
+    }.values()
+    left = {training: steps for training in distinct if (steps := training.steps_left(training.state()))}
+    if estimate:
+        begun = sum(steps < training.steps_left(b"") for training, steps in left.items())
+        done = len(distinct) - len(left)
+        _say(
+            f"Networks to train: {len(distinct)}, of which {done} are finished and {begun} have a checkpoint."
+        )
+    if not left:
+        return
+    memory_bytes = [training.memory_bytes for training in left]
+    with local_workers(memory_bytes) if scheduler is None else dask_workers(scheduler) as workers:
+        if estimate:
+            _say(time_estimate(left, workers))
+        _run(left, workers)
+
+
+def time_estimate(left: dict[Training, int], workers: Workers) -> str:
+    """Say what these steps will take, having timed each shape of network on all the workers at once."""
+    count, step_s, seconds, lines = max(1, workers.count()), {}, [], []
+    for training, steps in left.items():
+        shape = f"{'M1' if training.sequence.kind == 'fisp' else 'M2'}, {training.sequence.pulses} pulses"
+        if shape not in step_s:
+            trials = [workers.submit(training.step_seconds) for _ in range(count)]
+            step_s[shape] = harmonic_mean([trial.result() for trial in trials])
+            lines.append(f"A step of {shape}: {1000 * step_s[shape]:.3g} ms, measured just now.")
+        seconds.append(steps * step_s[shape] / (1 - SET_UP_SHARE))
+    hours = max(sum(seconds) / count, max(seconds)) / 3600
+    duration = f"{hours / 24:.1f} days" if hours > 48 else f"{hours:.1f} hours"
+    largest_gb = sorted(training.memory_bytes / 1e9 for training in left)[-count:]
+    return "\n".join(
+        [
+            *lines,
+            f"Estimate: {duration} for the {sum(left.values()):,} steps left, {len(largest_gb)} at a time.",
+            f"Memory: up to {largest_gb[-1]:.1f} GB for one worker, and {sum(largest_gb):.1f} GB for all.",
+            "The chapters then run on this machine; their time is not included.",
+            "You can stop at any time: the same command resumes.",
+        ]
+    )
+
+
+def _run(left: dict[Training, int], workers: Workers) -> None:
+    # The widest networks go first, so that no worker is left alone with a long training at the end.
+    waiting = sorted(left, key=lambda training: -sum(training.settings["hidden"]))
+    running: dict[Future, Training] = {}
+    with tqdm(
+        desc=f"Training {len(left)} networks", total=sum(left.values()), unit="step", smoothing=0
+    ) as bar:
+        while waiting or running:
+            count = workers.count()
+            if bar.postfix != (note := f"workers: {count}"):
+                bar.set_postfix_str(note)
+            while waiting and len(running) < max(1, count):  # with no worker, a job waits for one
+                training = waiting.pop(0)
+                running[workers.submit(training.leg, training.state())] = training
+            for leg in wait(running, timeout=5, return_when=FIRST_COMPLETED).done:
+                training, state = running.pop(leg), leg.result()
+                training.keep(state)
+                bar.update(left[training] - training.steps_left(state))
+                left[training] = training.steps_left(state)
+                if left[training]:
+                    waiting.insert(0, training)
+
+
+def _say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
