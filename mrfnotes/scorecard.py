@@ -19,8 +19,9 @@ _START, _END = "<!-- scorecard -->", "<!-- end of scorecard -->"
 _METHOD = f"""\
 Each figure is the median over the seeds, with their range in brackets. A rule is *met* or *missed* only if
 every seed agrees; one seed alone must clear the limit by a factor of {CLOSE:g}. A claim is **reproduced** if
-all its rules are met, **not reproduced** if any is missed, and otherwise **undecided**. Where a small
-network could miss a rule just for being small, a miss leaves it open, except under the `paper` profile."""
+all its rules are met, **not reproduced** if any is missed, and otherwise **undecided**. Below the
+`paper` profile, a miss leaves a rule open if it concerns a network's error level, whether it overfits, or its
+contest with a whole dictionary. Comparisons between networks are judged at the size that ran."""
 
 
 def gather(folder: Path) -> list[dict[str, Any]]:
