@@ -18,7 +18,7 @@ from .page import caption
 Controls = Mapping[str, Sequence[Any]]
 
 #: The text form of every picture. It is all that a committed chapter keeps of one.
-PLACEHOLDER = "<picture>"
+PLACEHOLDER = "[Run this cell to draw its figure]"
 
 # Frames are in the order of itertools.product, so the sliders' positions are the digits of the index.
 _SWITCH_FRAME = """
@@ -52,10 +52,8 @@ def slider(
         _display({"text/html": _static(draw, controls, alt)})
     else:
         box = live_slider(draw, {**controls, **(live or {})})
-        image = box.children[-1]
-        image.tooltip = alt
         # The still picture is for viewers without widgets, such as of a notebook that papermill ran.
-        _display({**box._repr_mimebundle_(), "image/png": bytes(image.value)})
+        _display({**box._repr_mimebundle_(), "image/png": bytes(box.children[-1].value)})
     caption(text)
 
 
