@@ -76,8 +76,7 @@ def build(
             html.rename(stage / "previous")
         (stage / "_build" / "html").rename(html)
     (out / "failed.ipynb").unlink(missing_ok=True)
-    if fresh:
-        (out / ".fresh").unlink()
+    (out / ".fresh").unlink(missing_ok=True)
     return html / "index.html"
 
 
@@ -172,7 +171,7 @@ def _kernel_environment(out: Path, fresh: bool) -> Iterator[None]:
     os.environ["MRFNOTES_HTML"] = "1"
     os.environ.setdefault("MRFNOTES_CACHE", str(out / "cache"))
     if fresh:
-        began = out / ".fresh"  # stays until the build succeeds, so that a rerun keeps what it has trained
+        began = out / ".fresh"  # stays until a build succeeds, so that a rerun keeps what it has trained
         if began.exists():
             print(f"Resuming a --fresh build; to start it over, delete {began}", file=sys.stderr)
         else:

@@ -15,24 +15,20 @@ from .workers import Workers, dask_workers, local_workers
 
 def pretrain(chapters: Mapping[str, Mapping[str, Any]], scheduler: str | None = None) -> None:
     """Train for these chapters and their parameters, on the Dask cluster at ``scheduler`` or else here."""
-    estimate = any(values.get("profile") == "paper" for values in chapters.values())
-    distinct = {
-        each.path: each for chapter in chapters.items() for each in chapter_trainings(*chapter)
-    }.values()
-    left = {training: steps for training in distinct if (steps := training.steps_left(training.state()))}
-    if estimate:
+    needed = {each.path: each for chapter in chapters.items() for each in chapter_trainings(*chapter)}
+    left = {each: steps for each in needed.values() if (steps := each.steps_left(each.state()))}
+    if estimate := any(values.get("profile") == "paper" for values in chapters.values()):
         begun = sum(steps < training.steps_left(b"") for training, steps in left.items())
-        done = len(distinct) - len(left)
-        _say(
-            f"Networks to train: {len(distinct)}, of which {done} are finished and {begun} have a checkpoint."
-        )
-    if not left:
+        _say(f"Networks: {len(needed)} needed, {len(needed) - len(left)} finished, {begun} at a checkpoint.")
+    if not left and scheduler is None:
         return
     memory_bytes = [training.memory_bytes for training in left]
     with local_workers(memory_bytes) if scheduler is None else dask_workers(scheduler) as workers:
-        if estimate:
+        if left and estimate:
+            _say("Timing a few steps, to estimate the whole...")
             _say(time_estimate(left, workers))
-        _run(left, workers)
+        if left:
+            _run(left, workers)
 
 
 def time_estimate(left: dict[Training, int], workers: Workers) -> str:
@@ -43,7 +39,7 @@ def time_estimate(left: dict[Training, int], workers: Workers) -> str:
         if shape not in step_s:
             trials = [workers.submit(training.step_seconds) for _ in range(count)]
             step_s[shape] = harmonic_mean([trial.result() for trial in trials])
-            lines.append(f"A step of {shape}: {1000 * step_s[shape]:.3g} ms, measured just now.")
+            lines.append(f"A step of {shape}: {1000 * step_s[shape]:.3g} ms.")
         seconds.append(steps * step_s[shape] / (1 - SET_UP_SHARE))
     hours = max(sum(seconds) / count, max(seconds)) / 3600
     duration = f"{hours / 24:.1f} days" if hours > 48 else f"{hours:.1f} hours"
@@ -61,25 +57,23 @@ def time_estimate(left: dict[Training, int], workers: Workers) -> str:
 
 def _run(left: dict[Training, int], workers: Workers) -> None:
     # The widest networks go first, so that no worker is left alone with a long training at the end.
-    waiting = sorted(left, key=lambda training: -sum(training.settings["hidden"]))
+    waiting = [(each, b"") for each in sorted(left, key=lambda each: -sum(each.settings["hidden"]))]
     running: dict[Future, Training] = {}
-    with tqdm(
-        desc=f"Training {len(left)} networks", total=sum(left.values()), unit="step", smoothing=0
-    ) as bar:
+    with tqdm(desc="Training the networks", total=sum(left.values()), unit="step", smoothing=0) as bar:
         while waiting or running:
             count = workers.count()
             if bar.postfix != (note := f"workers: {count}"):
                 bar.set_postfix_str(note)
             while waiting and len(running) < max(1, count):  # with no worker, a job waits for one
-                training = waiting.pop(0)
-                running[workers.submit(training.leg, training.state())] = training
+                training, state = waiting.pop(0)
+                running[workers.submit(training.leg, state or training.state())] = training
             for leg in wait(running, timeout=5, return_when=FIRST_COMPLETED).done:
                 training, state = running.pop(leg), leg.result()
                 training.keep(state)
-                bar.update(left[training] - training.steps_left(state))
-                left[training] = training.steps_left(state)
+                before, left[training] = left[training], training.steps_left(state)
+                bar.update(before - left[training])
                 if left[training]:
-                    waiting.insert(0, training)
+                    waiting.insert(0, (training, state))
 
 
 def _say(text: str) -> None:

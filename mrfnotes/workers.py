@@ -43,7 +43,7 @@ def local_workers(memory_bytes: Sequence[float]) -> Iterator[Workers]:
             if any([probe.result() for probe in [pool.submit(_on_gpu) for _ in range(count)]]):
                 count = 1  # several sets might not fit in its memory
             yield Workers(pool.submit, lambda: count)
-        except BrokenProcessPool as error:
+        except (BrokenProcessPool, MemoryError) as error:
             raise ValueError("a training process died, perhaps for lack of memory") from error
 
 

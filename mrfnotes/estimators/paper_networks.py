@@ -203,4 +203,5 @@ class _Augmented(keras.Model):
         self.built = True
 
     def call(self, draws: Draws) -> Tensor:
-        return self.network(network_input(noisy_batch(self.channels, self.pool, *draws), self.magnitude))
+        noisy = noisy_batch(self.channels.value, self.pool.value, *draws)
+        return self.network(network_input(noisy, self.magnitude))
