@@ -102,11 +102,54 @@ def _times(a_re: Any, a_im: Any, b_re: Any, b_im: Any) -> tuple[Any, Any]:
     return a_re * b_re + _TINY - a_im * b_im, a_re * b_im + _TINY + a_im * b_re
 
 
+class _Pulse(NamedTuple):
+    """What a pulse and the TR after it do to the real parts of an order, but for precession and diffusion."""
+
+    f_from_z: Any
+    f_from_f: Any
+    z_from_z: Any
+    z_from_f: Any
+    z_regrown: Any
+    f_kept: Any  # over the TR
+
+
+@inlined
+def _mixed(up: Any, down: Any, z: Any, pulse: _Pulse, kept: Any) -> tuple[Any, Any, Any]:
+    """Return F_k and F_-k after the pulse, and Z_k after its TR."""
+    change = pulse.f_from_z * z + _TINY - pulse.f_from_f * (up + down)
+    return kept * up + change, kept * down + change, pulse.z_from_z * z + _TINY - pulse.z_from_f * (up + down)
+
+
+@inlined
+def _load_order(states: np.ndarray, f0: int, z0: int, k: int) -> tuple[Any, Any, Any]:
+    return load(states, f0 + k), load(states, f0 - k), load(states, z0 + k)
+
+
 @inlined
 def _store_order(states: np.ndarray, f0: int, z0: int, k: int, up: Any, down: Any, z: Any) -> None:
     store(states, f0 + k, up)
     store(states, f0 - k, down)
     store(states, z0 + k, z)
+
+
+@inlined
+def _two_pulses(states: np.ndarray, f0: int, z0: int, top: int, a: _Pulse, b: _Pulse) -> tuple[Any, Any]:
+    """Advance real, spoiled states by pulses a and b, and return the F_0 and Z_0 that b found.
+
+    Writing states takes longer than computing them, so those between the pulses stay in registers. Their
+    T2 decay is left to b's factors. ``f0`` is F's origin at b.
+    """
+    both = a.f_kept * b.f_kept
+    b = _Pulse(b.f_from_z * b.f_kept, b.f_from_f * both, b.z_from_z, b.z_from_f * a.f_kept, b.z_regrown, both)
+    rising, _, z = _mixed(*_load_order(states, f0 + 1, z0, 0), a, 1.0)
+    up, z = _mixed(*_load_order(states, f0 + 1, z0, 1), a, 1.0)[1], z + a.z_regrown
+    found = up * a.f_kept, z
+    for k in range(top + 1):
+        next_rising, down, next_z = _mixed(*_load_order(states, f0 + 1, z0, k + 1), a, 1.0)
+        _store_order(states, f0, z0, k, *_mixed(up, down, z, b, both))
+        up, rising, z = rising, next_rising, next_z
+    store(states, z0, load(states, z0) + b.z_regrown)
+    return found
 
 
 @kernel
@@ -122,8 +165,10 @@ def simulate_block(train: Train, tissues: np.ndarray, out: np.ndarray) -> None:
     off_resonant = train.feels_b0 and tissues[2].any()
     real, to_echo = train.real_phases and not off_resonant, (spread(0.0), spread(0.0))
     # F and Z share one array, and so do their imaginary parts. F never moves: its origin does.
-    z0 = shift * pulses + 2 * top + 1
-    re, im = zero_rows(z0 + top + 1), zero_rows(z0 + top + 1)
+    z0 = shift * pulses + 2 * top + 2
+    re, im = zero_rows(z0 + top + 2), zero_rows(z0 + top + 2)
+    paired, none = real and train.spoiled and not diffusing, spread(0.0)
+    earlier = _Pulse(none, none, none, none, none, none)
 
     for position in range(len(train.slice_flips)):
         if position:
@@ -138,16 +183,22 @@ def simulate_block(train: Train, tissues: np.ndarray, out: np.ndarray) -> None:
             w_re, w_im = decay(r2 * train.tr_ms[i]), spread(0.0)
             if off_resonant or train.phase_step[i]:
                 w_re, w_im = _precession(turns, w_re)
-            mix, z_from_z, z_from_f = 0.5 * versine, e1 - e1 * versine, 0.5 * e1 * sine
+            pulse = _Pulse(sine, 0.5 * versine, e1 - e1 * versine, 0.5 * e1 * sine, 1.0 - e1, w_re)
+            reach = min(top, i, pulses - 1 - i)  # the orders that exist and can still reach an echo
 
-            x = load(re, f0)
-            x += sine * load(re, z0) - versine * x
+            x, z = load(re, f0), load(re, z0)
+            if paired and i % 2:
+                x, z = _two_pulses(re, f0, z0, reach, earlier, pulse)
+            x += sine * z - versine * x
             if i == 0 or train.te_ms[i] != train.te_ms[i - 1]:
                 to_echo = _precession(b0_khz * train.te_ms[i], weight * decay(r2 * train.te_ms[i]))
             y = load(im, f0)
             echo_re, echo_im = x * to_echo[0] - y * to_echo[1], x * to_echo[1] + y * to_echo[0]
             store(out, 2 * i, load(out, 2 * i) + echo_re if position else echo_re)
             store(out, 2 * i + 1, load(out, 2 * i + 1) + echo_im if position else echo_im)
+            if paired:
+                earlier = pulse
+                continue
 
             # Diffusion's factors for order 0, and what each is multiplied by from one order to the next.
             d_up = d_down = d_z = by_up = by_down = by_z = by_by = spread(1.0)
@@ -158,20 +209,15 @@ def simulate_block(train: Train, tissues: np.ndarray, out: np.ndarray) -> None:
                 by_up, by_down, by_z = decay(whole + spoiling), decay(whole - spoiling), decay(whole)
                 by_by = by_z * by_z + _TINY
 
-            # The pulse and the TR after it, for the orders that exist and can still reach an echo.
-            for k in range(min(top, i, pulses - 1 - i) + 1):
-                up, down, z = load(re, f0 + k), load(re, f0 - k), load(re, z0 + k)
-                change = sine * z - mix * (up + down)
-                z = z_from_z * z + _TINY - z_from_f * (up + down)
-                up, down = up + change, down + change
+            for k in range(reach + 1):
+                up, down, z = _mixed(*_load_order(re, f0, z0, k), pulse, 1.0)
                 if real:
                     up, down = w_re * up + _TINY, w_re * down + _TINY
                 else:
-                    up_im, down_im, z_im = load(im, f0 + k), load(im, f0 - k), load(im, z0 + k)
-                    change = sine * z_im - mix * (up_im - down_im)
-                    z_im = z_from_z * z_im + _TINY - z_from_f * (up_im - down_im)
-                    up, up_im = _times(up, up_im + change, w_re, w_im)
-                    down, down_im = _times(down, down_im - change, w_re, w_im)
+                    up_im, down_im, z_im = _load_order(im, f0, z0, k)
+                    up_im, down_im, z_im = _mixed(up_im, 0.0 - down_im, z_im, pulse, 1.0)  # F_-k's conjugate
+                    up, up_im = _times(up, up_im, w_re, w_im)
+                    down, down_im = _times(down, 0.0 - down_im, w_re, w_im)
                     if diffusing:
                         up_im, down_im, z_im = up_im * d_up, down_im * d_down, z_im * d_z
                     _store_order(im, f0, z0, k, up_im, down_im, z_im)
@@ -181,7 +227,7 @@ def simulate_block(train: Train, tissues: np.ndarray, out: np.ndarray) -> None:
                     by_up, by_down = by_up * by_by + _TINY, by_down * by_by + _TINY
                     by_z = by_z * by_by + _TINY
                 _store_order(re, f0, z0, k, up, down, z)
-            store(re, z0, load(re, z0) + (1.0 - e1))
+            store(re, z0, load(re, z0) + pulse.z_regrown)
 
 
 @kernel
