@@ -4,10 +4,11 @@ from collections.abc import Iterable
 from functools import cache
 
 import numpy as np
+from numba import njit
 from numpy.typing import ArrayLike
 from scipy import special
 
-from mrfnotes.physics.kernels import prepare, simulate_rows
+from mrfnotes.physics.kernels import Train, prepare, simulate_rows
 from mrfnotes.physics.sequence import PulseSequence
 from mrfnotes.physics.simulate import tissue_table
 from mrfnotes.physics.subspace import checked_basis
@@ -50,52 +51,69 @@ def cramer_rao_sd(
     shape = np.broadcast_shapes(table.shape[:-1], sd.shape)
     tissues = np.broadcast_to(table, (*shape, len(PARAMETERS))).reshape(-1, len(PARAMETERS))
     channel_sd = np.broadcast_to(sd, shape).ravel() / np.sqrt(2)
-    projection = None if basis is None else np.linalg.qr(checked_basis(basis, sequence.pulses))[0].conj()
+    subspace = None if basis is None else np.linalg.qr(checked_basis(basis, sequence.pulses))[0]
     columns = [PARAMETERS.index(name) for name in names]
     bounds, order = np.empty((len(tissues), len(names))), np.argsort(tissues[:, 1])
+    train, steps = prepare(sequence), difference_steps(sequence)[columns]
 
     def bound_batch(part: slice) -> None:
         rows = order[part]
-        curves = _signal_and_jacobian(sequence, tissues[rows], columns)
-        if projection is not None:
-            curves = curves @ projection
-        signal = curves[:, :1]
+        curves, spans = _signal_and_changes(train, tissues[rows], columns, steps)
+        if subspace is not None:
+            curves = curves @ subspace.conj()
         if magnitude:
+            signal = curves[:, :1]
             size = np.abs(signal)
             weight = np.sqrt(rician_information(size / channel_sd[rows, None, None]))
-            jacobian = (curves * signal.conj()).real * weight / np.maximum(size, 1e-15)
-        else:
-            jacobian = np.concatenate([1j * signal, curves], axis=1).astype(complex).view(float)
+            products = _inner_products((curves * signal.conj()).real * weight / np.maximum(size, 1e-15))
+        else:  # M0 has a phase too
+            turned = np.concatenate([1j * curves[:, :1], curves], axis=1)
+            products = _inner_products(turned.view(turned.real.dtype))
         with np.errstate(divide="ignore"):
-            bounds[rows] = channel_sd[rows, None] / _independent_norms(jacobian)[:, -len(names) :]
+            bounds[rows] = channel_sd[rows, None] * spans / _independent_norms(products)[:, -len(names) :]
 
     in_threads(bound_batch, len(tissues), 64)
     return {name: bounds[:, i].reshape(shape) for i, name in enumerate(names)}
 
 
-def _signal_and_jacobian(sequence: PulseSequence, tissues: np.ndarray, columns: list[int]) -> np.ndarray:
-    """Return (tissues, 1 + columns, pulses): the signal, then its derivatives by central differences."""
-    points = np.repeat(tissues[:, None], 1 + 2 * len(columns), axis=1)
-    spans = np.empty((len(tissues), len(columns), 1), np.float32)
-    for i, column in enumerate(columns):
-        step = difference_steps(sequence)[column] * (tissues[:, column] if column < 2 else 1)
-        points[:, 1 + 2 * i, column] += step
-        points[:, 2 + 2 * i, column] -= step
-        points[..., -1].clip(min=0, out=points[..., -1])  # negative diffusion would grow without limit
-        spans[:, i, 0] = points[:, 1 + 2 * i, column] - points[:, 2 + 2 * i, column]
+def _signal_and_changes(
+    train: Train, tissues: np.ndarray, columns: list[int], steps: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return (tissues, 1 + columns, pulses): the signal, then its central differences; and their spans."""
+    count = len(columns)
+    points = np.repeat(tissues[:, None], 1 + 2 * count, axis=1)
+    above, below = 1 + np.arange(count), 1 + count + np.arange(count)
+    step = steps * np.where(np.less(columns, 2), tissues[:, columns], 1)
+    points[:, above, columns] += step
+    points[:, below, columns] -= step
+    points[..., -1].clip(min=0, out=points[..., -1])  # negative diffusion would grow without limit
     flat = points.reshape(-1, len(PARAMETERS))
-    signals = np.empty((*points.shape[:2], sequence.pulses), np.complex64)
-    simulate_rows(prepare(sequence), flat, np.arange(len(flat)), signals.reshape(len(flat), -1))
-    changes = signals[:, 1::2] - signals[:, 2::2]
-    return np.concatenate([signals[:, :1], changes / spans], axis=1)
+    signals = np.empty((*points.shape[:2], len(train.flip)), np.complex64)
+    simulate_rows(train, flat, np.arange(len(flat)), signals.reshape(len(flat), -1))
+    signals[:, 1 : 1 + count] -= signals[:, 1 + count :]
+    return signals[:, : 1 + count], points[:, above, columns] - points[:, below, columns]
 
 
-def _independent_norms(jacobian: np.ndarray) -> np.ndarray:
+@njit(cache=True, nogil=True, fastmath=True)
+def _inner_products(curves: np.ndarray) -> np.ndarray:
+    """Return curves @ curves.mT in float64, without a float64 copy of the curves."""
+    count, size, length = curves.shape
+    products = np.empty((count, size, size))
+    for tissue in range(count):
+        for p in range(size):
+            for q in range(p + 1):
+                total = 0.0
+                for i in range(length):
+                    total += np.float64(curves[tissue, p, i]) * np.float64(curves[tissue, q, i])
+                products[tissue, p, q] = products[tissue, q, p] = total
+    return products
+
+
+def _independent_norms(information: np.ndarray) -> np.ndarray:
     """Return the norm of the part of each derivative that the others can't imitate: 1/√diag((JJᵀ)⁻¹)."""
-    information = jacobian @ jacobian.mT
     norms = np.sqrt(np.diagonal(information, axis1=1, axis2=2))
     scale = np.where(norms > 0, norms, 1)
-    correlation = information / scale[:, :, None] / scale[:, None, :] + 1e-12 * np.eye(jacobian.shape[1])
+    correlation = information / scale[:, :, None] / scale[:, None, :] + 1e-12 * np.eye(norms.shape[1])
     share = np.diagonal(np.linalg.inv(correlation), axis1=1, axis2=2) ** -0.5
     return np.where(share > 1e-3, norms * share, 0)  # a smaller share is the differences' rounding error
 
