@@ -64,7 +64,7 @@ class Estimator:
             level = None if levels is None else levels[part][usable] / norms[usable]
             return _scattered(self._fit(rows, known_here, level), usable, norms)
 
-        batch = self._batch_voxels(length)
+        batch = self._batch_voxels(len(voxels), length)
         if self._threaded and len(voxels):
             batches = in_threads(fit_batch, len(voxels), batch)
         else:
@@ -75,7 +75,7 @@ class Estimator:
         """Estimate from rows (voxels, pulses) of unit norm, which are complex64 or float32."""
         raise NotImplementedError
 
-    def _batch_voxels(self, length: int) -> int:
+    def _batch_voxels(self, count: int, length: int) -> int:
         return self._batch_values // length
 
     def _checked(self, signals: ArrayLike) -> np.ndarray:

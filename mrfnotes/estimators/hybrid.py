@@ -78,8 +78,9 @@ class HybridEstimator(Estimator):
                 raise ValueError("these signals are real, but this sequence's fingerprints are complex")
         return array
 
-    def _batch_voxels(self, length: int) -> int:
-        return int(np.clip(2**19 // length, 64, 2048))
+    def _batch_voxels(self, count: int, length: int) -> int:
+        # In small batches, threads wait for the interpreter lock; with few batches, for each other.
+        return int(np.clip(min(2**22 // length, count // 8), 256, 4096))
 
     def _freedom(self, rows: np.ndarray) -> int:
         channels = 2 if rows.dtype.kind == "c" else 1

@@ -15,7 +15,7 @@ from mrfnotes.physics.bound import difference_steps
 from mrfnotes.physics.lanes import WIDTH, kernel
 
 _CONVERGED = 1.0  # a full step shorter than this, in squared standard deviations, is the last
-_CURVE_VALUES = 2**17  # simulated at a time, to stay in the processor's cache
+CURVE_VALUES = 2**17  # simulated at a time, to stay in the processor's cache
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ def gram_at(
     size = len(columns) + 1
     gram = np.empty((len(voxel), size, size))
     length = len(model.problem.train.flip) if model.spline is None else data.reduced.shape[1]
-    batch = max(_CURVE_VALUES // (length * size) // WIDTH, 1) * WIDTH
+    batch = max(CURVE_VALUES // (length * size) // WIDTH, 1) * WIDTH
     is_complex = data.reduced.dtype.kind == "c"
     for start in range(0, len(voxel), batch):
         part = slice(start, start + batch)

@@ -14,8 +14,10 @@ from numba import njit
 from scipy import special
 
 from mrfnotes.estimators.experts import POWER_SNR
-from mrfnotes.estimators.refinement import Data
+from mrfnotes.estimators.refinement import CURVE_VALUES, Data
 from mrfnotes.estimators.signal_model import SignalModel
+from mrfnotes.physics.lanes import WIDTH, inlined, load, load_pairs, spread, store, total, zero_rows
+from mrfnotes.physics.threads import in_threads
 
 #: A voxel is valid up to this misfit beyond the noise, as a share of the signal's norm.
 MAX_MISFIT = 0.2
@@ -39,8 +41,17 @@ def assess(
 ) -> Verdict:
     """Judge each voxel's fit by its residual. ``proven_misfit`` is an energy known on other grounds."""
     rows = data.rows
-    curves, m0, variance_share = model.curves(points, data.noise_floor)
-    amplitude, energy, structured, misfit_energy = _split_residual(rows, curves)
+    is_complex, pulses = rows.dtype.kind == "c", rows.shape[1]
+    block = int(np.clip(pulses // _BLOCKS, *_BLOCK_PULSES))
+
+    def summed(part: slice) -> tuple[np.ndarray, ...]:
+        curves, *factors = model.curves(points[part], data.noise_floor[part])
+        channels = rows[part].view(np.float32), np.ascontiguousarray(curves).view(np.float32)
+        return *factors, *_sums(*channels, is_complex, block)
+
+    tiles = in_threads(summed, len(rows), max(2 * CURVE_VALUES // pulses, WIDTH))
+    m0, variance_share, sums, blocks = map(np.concatenate, zip(*tiles, strict=True))
+    amplitude, energy, structured, misfit_energy = _split_residual(sums, blocks, block, pulses, is_complex)
     per_value = variance_share / 2  # the variance of one real value, for σ = 1
     if model.problem.basis is not None:
         # Coefficients have no order in time to tell noise from misfit by, so the residual counts as both.
@@ -64,15 +75,12 @@ def assess(
     return Verdict(m0 * amplitude, noise_sd, misfit, valid, np.maximum(structured, misfit_energy))
 
 
-def _split_residual(rows: np.ndarray, curves: np.ndarray) -> tuple[np.ndarray, ...]:
+def _split_residual(
+    sums: np.ndarray, blocks: np.ndarray, block: int, pulses: int, is_complex: bool
+) -> tuple[np.ndarray, ...]:
     """Return the size of each curve's best factor, and the residual's energy: all, structured, and misfit."""
-    is_complex, pulses = rows.dtype.kind == "c", rows.shape[1]
-    block = int(np.clip(pulses // _BLOCKS, *_BLOCK_PULSES))
-    sums, blocks = _sums(
-        rows.view(np.float32), np.ascontiguousarray(curves).view(np.float32), is_complex, block
-    )
     amplitude, energy, lag_1, lag_2, in_phase, slow = sums.T
-    repeating, bursts = np.maximum(lag_1, lag_2), np.zeros(len(rows))
+    repeating, bursts = np.maximum(lag_1, lag_2), np.zeros(len(sums))
     if is_complex and blocks.shape[1] >= 8:  # the variance of magnitudes is uneven by nature
         quiet = blocks.shape[1] // 2
         # The mean energy of the quietest blocks over that of all, if they are noise: a truncated Γ(block).
@@ -101,48 +109,56 @@ def _sums(
     """
     pulses = data.shape[1] // 2 if is_complex else data.shape[1]
     sums, blocks = np.zeros((len(data), 6)), np.empty((len(data), pulses // block), np.float32)
-    y_re, y_im, f_re, f_im, re, im = [np.zeros(pulses + 2, np.float32) for _ in range(6)]
+    vectors = -(-pulses // WIDTH)
+    y_re, y_im, f_re, f_im, re, im = [zero_rows(vectors + 1).ravel() for _ in range(6)]
+    next_re, next_im, later_re, later_im = re[1:], im[1:], re[2:], im[2:]
     for voxel in range(len(data)):
         _split(data[voxel], y_re, y_im, pulses)
         _split(curves[voxel], f_re, f_im, pulses)
-        power, m_re, m_im = np.float32(1e-30), np.float32(0), np.float32(0)
-        for i in range(pulses):
-            power += f_re[i] * f_re[i] + f_im[i] * f_im[i]
-            m_re += f_re[i] * y_re[i] + f_im[i] * y_im[i]
-            m_im += f_re[i] * y_im[i] - f_im[i] * y_re[i]
-        m_re, m_im = m_re / power, m_im / power
-        for i in range(pulses):
-            re[i] = y_re[i] - m_re * f_re[i] + m_im * f_im[i]
-            im[i] = y_im[i] - m_re * f_im[i] - m_im * f_re[i]
-        xx = yy = xy = re_1 = im_1 = re_2 = im_2 = np.float32(0)
-        for i in range(pulses):
-            xx, yy, xy = xx + re[i] * re[i], yy + im[i] * im[i], xy + re[i] * im[i]
-            re_1, im_1 = (
-                re_1 + re[i] * re[i + 1] + im[i] * im[i + 1],
-                im_1 + re[i] * im[i + 1] - im[i] * re[i + 1],
-            )
-            re_2, im_2 = (
-                re_2 + re[i] * re[i + 2] + im[i] * im[i + 2],
-                im_2 + re[i] * im[i + 2] - im[i] * re[i + 2],
-            )
-        sums[voxel, 0], sums[voxel, 1] = np.hypot(m_re, m_im), xx + yy
-        sums[voxel, 2], sums[voxel, 3] = np.hypot(re_1, im_1), np.hypot(re_2, im_2)
-        sums[voxel, 4] = np.hypot(xx - yy, 2 * xy) if is_complex else 0.0
+        power = m_re = m_im = spread(0)
+        for i in range(vectors):
+            a, b, x, y = load(f_re, i), load(f_im, i), load(y_re, i), load(y_im, i)
+            power, m_re, m_im = power + (a * a + b * b), m_re + (a * x + b * y), m_im + (a * y - b * x)
+        scale = 1 / (total(power) + 1e-30)
+        m = complex(total(m_re), total(m_im)) * scale
+        for i in range(vectors):
+            a, b = load(f_re, i), load(f_im, i)
+            store(re, i, load(y_re, i) - m.real * a + m.imag * b)
+            store(im, i, load(y_im, i) - m.real * b - m.imag * a)
+        xx = yy = xy = re_1 = im_1 = re_2 = im_2 = spread(0)
+        for i in range(vectors):
+            x, y, a, b = load(re, i), load(im, i), load(next_re, i), load(next_im, i)
+            xx, yy, xy = xx + x * x, yy + y * y, xy + x * y
+            re_1, im_1 = re_1 + x * a + y * b, im_1 + x * b - y * a
+            a, b = load(later_re, i), load(later_im, i)
+            re_2, im_2 = re_2 + x * a + y * b, im_2 + x * b - y * a
+        sums[voxel, 0], sums[voxel, 1] = _length(m.real, m.imag), total(xx + yy)
+        sums[voxel, 2], sums[voxel, 3] = _length(total(re_1), total(im_1)), _length(total(re_2), total(im_2))
+        sums[voxel, 4] = _length(total(xx - yy), 2 * total(xy)) if is_complex else 0.0
         for index in range(pulses // block):
-            x, y = re[index * block : (index + 1) * block], im[index * block : (index + 1) * block]
-            x_sum = y_sum = power = np.float32(0)
+            xs, ys = re[index * block : (index + 1) * block], im[index * block : (index + 1) * block]
+            x_sum = y_sum = energy = np.float32(0)
             for i in range(block):
-                x_sum, y_sum, power = x_sum + x[i], y_sum + y[i], power + x[i] * x[i] + y[i] * y[i]
-            blocks[voxel, index] = power
+                x_sum, y_sum, energy = x_sum + xs[i], y_sum + ys[i], energy + xs[i] * xs[i] + ys[i] * ys[i]
+            blocks[voxel, index] = energy
             sums[voxel, 5] += x_sum * x_sum + y_sum * y_sum
     return sums, blocks
 
 
-@njit(fastmath=True)
+@inlined
+def _length(x: float, y: float) -> float:
+    return np.sqrt(np.float64(x) ** 2 + np.float64(y) ** 2)
+
+
+@inlined
 def _split(row: np.ndarray, re: np.ndarray, im: np.ndarray, pulses: int) -> None:
     if len(row) == pulses:
         for i in range(pulses):
             re[i] = row[i]
-    else:
-        for i in range(pulses):
-            re[i], im[i] = row[2 * i], row[2 * i + 1]
+        return
+    for i in range(pulses // WIDTH):
+        x, y = load_pairs(row, i)
+        store(re, i, x)
+        store(im, i, y)
+    for i in range(pulses - pulses % WIDTH, pulses):
+        re[i], im[i] = row[2 * i], row[2 * i + 1]

@@ -10,7 +10,7 @@ from mrfnotes.estimators.base import unit_rows
 from mrfnotes.estimators.problem import Problem
 from mrfnotes.estimators.spline import Spline, evaluate_spline, fit_spline
 from mrfnotes.physics.kernels import first_pulses
-from mrfnotes.physics.subspace import leading_basis
+from mrfnotes.physics.subspace import leading_basis, project
 
 _RANKS = (16, 32, 48, 64, 96, 128)
 _TRUNCATION = 0.01  # the share of a fingerprint's norm that the table's basis may leave out
@@ -28,11 +28,7 @@ class SignalModel:
     real: bool = False
 
     def reduce(self, data: np.ndarray) -> np.ndarray:
-        if self.basis is None or self.problem.magnitude:
-            return data
-        if self.real and data.dtype.kind == "c":  # half the work of a complex product
-            return data.real @ self.basis + 1j * (data.imag @ self.basis)
-        return data @ self.basis.conj()
+        return data if self.basis is None or self.problem.magnitude else project(data, self.basis)
 
     def first(self, pulses: int) -> "SignalModel":
         """Return the simulator for only the first pulses of the train."""

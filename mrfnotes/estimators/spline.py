@@ -103,9 +103,9 @@ def evaluate_spline(spline: Spline, points: np.ndarray, along: np.ndarray, steps
             value, slope = _four(weights, axes - 1), _four(weights, 2 * axes - 1)
             for line in range(lines):
                 row = node * vectors + offsets[line] + vector
-                store(sums, line, _blend(table, row, vectors, value))
-                if len(along):
-                    store(sums, lines + line, _blend(table, row, vectors, slope))
+                here, change = _blend(table, row, vectors, value), _blend(table, row, vectors, slope)
+                store(sums, line, here)
+                store(sums, lines + line, change)
             start, size = 0, lines
             for axis in range(axes - 2, -1, -1):
                 value, slope = _four(weights, axis), _four(weights, axes + axis)

@@ -146,6 +146,32 @@ def transpose(_: Any, array: Any, first: Any) -> Any:
     return (types.void(array, types.intp), generate) if _is_rows(array) else None
 
 
+@_instruction
+def load_pairs(_: Any, array: Any, row: Any) -> Any:
+    """Read two rows from ``2 * row`` on as WIDTH complex numbers: their real parts, and their imaginary."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        first = _row_pointer(context, builder, signature, [values[0], builder.add(values[1], values[1])])
+        rows = [builder.load(builder.gep(first, [ir.IntType(64)(i)]), align=4) for i in (0, 1)]
+        parts = [builder.shuffle_vector(*rows, _INTEGERS(list(range(i, 2 * WIDTH, 2)))) for i in (0, 1)]
+        return context.make_tuple(builder, signature.return_type, parts)
+
+    return (types.UniTuple(_LANES, 2)(array, types.intp), generate) if _is_rows(array) else None
+
+
+@_instruction
+def total(_: Any, lanes: Any) -> Any:
+    """Add up the lanes."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        x, span = values[0], WIDTH
+        while span := span // 2:
+            x = builder.fadd(x, builder.shuffle_vector(x, x, _INTEGERS([i ^ span for i in range(WIDTH)])))
+        return builder.extract_element(x, ir.IntType(32)(0))
+
+    return types.float32(_LANES), generate
+
+
 @kernel
 def zero_rows(count: int) -> np.ndarray:
     """Return zeros (count, WIDTH) whose rows don't straddle cache lines, which would halve the speed."""
@@ -163,10 +189,10 @@ _LOG2_E = 1 / math.log(2)
 
 @inlined
 def polynomial(coefficients: tuple[float, ...], x: Any) -> Any:
-    total = spread(coefficients[0])
+    value = spread(coefficients[0])
     for i in range(1, len(coefficients)):
-        total = total * x + coefficients[i]
-    return total
+        value = value * x + coefficients[i]
+    return value
 
 
 @inlined

@@ -3,6 +3,40 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from mrfnotes.physics.lanes import WIDTH, kernel, load, spread, store, zero_rows
+
+
+def project(signals: np.ndarray, basis: np.ndarray) -> np.ndarray:
+    """Return the coefficients of signals (count, pulses) in an orthonormal basis: signals @ conj(basis)."""
+    if (signals.dtype, basis.dtype) != (np.complex64, np.float32):
+        return signals @ basis.conj()
+    parts = _real_products(np.ascontiguousarray(signals).view(np.float32), np.ascontiguousarray(basis))
+    return np.stack([parts[:, part, : basis.shape[1]] for part in (0, 1)], axis=-1).view(np.complex64)[..., 0]
+
+
+@kernel
+def _real_products(channels: np.ndarray, basis: np.ndarray) -> np.ndarray:
+    """Return (count, 2, padded rank). BLAS has no complex-by-real product, and takes twice as long."""
+    count, (pulses, rank) = len(channels), basis.shape
+    vectors = -(-rank // WIDTH)
+    columns, parts = zero_rows(vectors * pulses), np.empty((count, 2, vectors * WIDTH), np.float32)
+    for i in range(pulses):
+        for j in range(rank):
+            columns[j // WIDTH * pulses + i, j % WIDTH] = basis[i, j]
+    for a in range(0, count, 3):  # three signals at a time keep the multipliers busy
+        b, c = min(a + 1, count - 1), min(a + 2, count - 1)
+        for vector in range(vectors):
+            a_re = a_im = b_re = b_im = c_re = c_im = spread(0)
+            for i in range(pulses):
+                row = load(columns, vector * pulses + i)
+                a_re, a_im = a_re + row * channels[a, 2 * i], a_im + row * channels[a, 2 * i + 1]
+                b_re, b_im = b_re + row * channels[b, 2 * i], b_im + row * channels[b, 2 * i + 1]
+                c_re, c_im = c_re + row * channels[c, 2 * i], c_im + row * channels[c, 2 * i + 1]
+            for signal, re, im in (a, a_re, a_im), (b, b_re, b_im), (c, c_re, c_im):
+                store(parts, 2 * signal * vectors + vector, re)
+                store(parts, (2 * signal + 1) * vectors + vector, im)
+    return parts
+
 
 def leading_basis(signals: np.ndarray, rank: int) -> np.ndarray:
     """Return the orthonormal basis that holds the most of the energy of signals (count, pulses).
