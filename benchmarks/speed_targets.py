@@ -9,7 +9,7 @@ from common import brain_space, noisy_scan, seconds, timed, verdict
 
 import mrfnotes as mrf
 from mrfnotes import study
-from mrfnotes.estimators.augmentation import draw_epochs, noise_pool
+from mrfnotes.estimators.augmentation import draw_epoch, noise_pool
 from mrfnotes.physics.threads import in_threads
 from mrfnotes.study.sets import grid_axes, training_tissues
 
@@ -250,7 +250,7 @@ def networks(size):
         simulating_s, (channels, rms) = timed(partial(network.simulated, some))
         # The set is simulated once for all steps, and the random numbers are drawn once an epoch.
         simulating_s *= count / len(rms) / settings["epochs"]
-        drawing_s, draws = timed(partial(next, draw_epochs("variable", rms, steps, batch, 0)))
+        drawing_s, draws = timed(partial(draw_epoch, "variable", rms, steps, batch, 0, 0))
         pool = tf.constant(noise_pool(batch, network.sequence.pulses, 0))
         noisy = partial(
             tf.function(noisy_batch), channels, pool, *(tf.constant(values[0]) for values in draws)

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import mrfnotes as mrf
+from mrfnotes.estimators import dictionary as matching
 from mrfnotes.estimators.ball_tree import build_tree
 from mrfnotes.estimators.base import unit_rows
 from mrfnotes.physics.noise import add_noise
@@ -24,6 +25,26 @@ def test_chunked_and_pruned_matching_find_the_maximum_of_the_whole_product(seq, 
     norms = np.linalg.norm(found, axis=1)
     np.testing.assert_allclose(np.abs(np.vecdot(found, signals)) / norms, best, rtol=2e-6)
     np.testing.assert_allclose(maps["m0"] * norms, best, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("phase_deg", "form"), [(0, np.asarray), (0, abs), (0, np.real), (np.arange(300.0) ** 2, np.asarray)]
+)
+def test_skipping_chunks_loses_no_match(phase_deg, form, monkeypatch):
+    rng = np.random.default_rng(0)
+    seq = mrf.PulseSequence("fisp", rng.uniform(5, 70, 300), 12, 2, 20, phase_deg)
+    axes = AXES | {"b1": np.linspace(0.6, 1.4, 9)}
+    clean = mrf.simulate(seq, **mrf.Space((100, 2000), (20, 300), b1=(0.6, 1.4)).sample(400, rng))
+    signals = form(add_noise(clean, np.geomspace(1e-5, 10, 400), rng))  # up to noise alone
+    tried, tiles = [], matching._tiles
+    monkeypatch.setattr(matching, "_tiles", lambda *args: tried.append(len(args[1])) or tiles(*args))
+
+    def likeness(exhaustive):
+        maps = mrf.Dictionary(seq, **axes, exhaustive=exhaustive).estimate(signals)
+        return maps["m0"] * np.linalg.norm(mrf.simulate(seq, **{name: maps[name] for name in axes}), axis=1)
+
+    np.testing.assert_allclose(likeness(False), likeness(True), rtol=3e-6)
+    assert min(tried) < 200
 
 
 @pytest.mark.parametrize("count", [1, 16, 17, 257, 5000])

@@ -67,10 +67,10 @@ def sequence_for(name: str, sequence: PulseSequence | None = None) -> PulseSeque
 
 
 def paper_dictionary(
-    name: str, sequence: PulseSequence | None = None, all_b0: bool = False, rank: int | None = None
+    name: str, sequence: PulseSequence | None = None, all_b0: bool = False, **options: Any
 ) -> Dictionary:
-    """Return the whole of G1, G2, G3 or G4 as a dictionary."""
-    return Dictionary(sequence_for(name, sequence), **grid_axes(name, all_b0), rank=rank)
+    """Return the whole of G1, G2, G3 or G4 as a ``Dictionary`` with these options."""
+    return Dictionary(sequence_for(name, sequence), **grid_axes(name, all_b0), **options)
 
 
 def training_tissues(name: str, profile: Profile, sampling: str) -> dict[str, np.ndarray]:
