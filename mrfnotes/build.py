@@ -150,7 +150,7 @@ def _parse(name: str, text: str, default: Any) -> Any:
 @contextmanager
 def _staging(out: Path) -> Iterator[Path]:
     """Yield an empty folder in ``out``, in place of any that a killed build left."""
-    stage = out / ".stage"
+    stage = out / ".stage-mrfnotes"
     try:
         lock = FileLock(out / ".lock").acquire(blocking=False)
     except Timeout:

@@ -33,7 +33,7 @@ def pretrain(chapters: Mapping[str, Mapping[str, Any]], scheduler: str | None = 
 
 def time_estimate(left: dict[Training, int], workers: Workers) -> str:
     """Say what these steps will take, having timed each shape of network on all the workers at once."""
-    count, step_s, seconds, lines = max(1, workers.count()), {}, [], []
+    count, step_s, seconds, lines = max(1, workers.size()), {}, [], []
     for training, steps in left.items():
         shape = f"{'M1' if training.sequence.kind == 'fisp' else 'M2'}, {training.sequence.pulses} pulses"
         if shape not in step_s:
@@ -61,7 +61,7 @@ def _run(left: dict[Training, int], workers: Workers) -> None:
     running: dict[Future, Training] = {}
     with tqdm(desc="Training the networks", total=sum(left.values()), unit="step", smoothing=0) as bar:
         while waiting or running:
-            count = workers.count()
+            count = workers.size()
             if bar.postfix != (note := f"workers: {count}"):
                 bar.set_postfix_str(note)
             while waiting and len(running) < max(1, count):  # with no worker, a job waits for one

@@ -19,7 +19,7 @@ import psutil
 
 class Workers(NamedTuple):
     submit: Callable[..., Future]  # as in concurrent.futures
-    count: Callable[[], int]  # how many there are now; each runs one training at a time
+    size: Callable[[], int]  # how many there are now; each runs one training at a time
 
 
 @contextmanager

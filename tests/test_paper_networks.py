@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import psutil
 import pytest
 
 import mrfnotes as mrf
@@ -128,3 +129,16 @@ def test_a_network_learns_another_schedule_and_is_then_read_back(tmp_path, monke
     ]:
         with pytest.raises(RuntimeError, match="trained again"):
             study.paper_network(**same | change)
+
+
+def test_a_training_holds_its_set_once_and_then_frees_it():
+    network, process, held = study.untrained_network("IR-bSSFP", QUICK), psutil.Process(), []
+    tissues, set_bytes = network.space.sample(80_000, seed=0), 80_000 * 8 * network.sequence.pulses
+    network.train(
+        tissues,
+        network.space.sample(10, seed=1),
+        "none",
+        **{"epochs": 1, "steps_per_epoch": 2, "batch": 8, "learning_rate": 1e-3, "cosine_decay": False},
+        pause=lambda: held.append(process.memory_info().rss),
+    )
+    assert (held[0] - process.memory_info().rss) / set_bytes == pytest.approx(1, abs=0.4)

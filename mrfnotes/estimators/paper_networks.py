@@ -156,14 +156,14 @@ class PaperNetwork(Estimator):
         for epoch in range(len(self.losses), epochs):
             draws = draw_epoch(noise, rms, steps_per_epoch, batch, self.seed, epoch)
             flat = Draws(*(values.ravel() for values in draws))
-            fitted = trainer.fit(flat, targets[flat.rows], batch_size=batch, shuffle=False, verbose=0)
+            log = trainer.fit(flat, targets[flat.rows], batch_size=batch, shuffle=False, verbose=0).history
             errors = ops.convert_to_numpy(self.model(test_inputs)) - test_targets
-            self.losses = np.vstack([self.losses, [fitted.history["loss"][0], np.mean(errors**2)]])
+            self.losses = np.vstack([self.losses, [log["loss"][0], np.mean(errors**2)]])
             self._adam_state = [value.numpy() for value in optimizer.variables if epoch + 1 < epochs]
             if pause():
                 break
         # Reference cycles would keep the backend's copy of the training set alive.
-        trainer = fitted = None
+        del trainer
         keras.utils.clear_session()
 
     def save(self, file: Path | IO[bytes]) -> None:
@@ -203,5 +203,6 @@ class _Augmented(keras.Model):
         self.built = True
 
     def call(self, draws: Draws) -> Tensor:
-        noisy = noisy_batch(self.channels.value, self.pool.value, *draws)
+        # JAX cannot slice a Keras variable. The set must stay one: TensorFlow would copy its value.
+        noisy = noisy_batch(self.channels, self.pool.value, *draws)
         return self.network(network_input(noisy, self.magnitude))
