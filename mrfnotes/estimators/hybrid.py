@@ -1,5 +1,6 @@
 """The estimator that we recommend: networks propose, and steps on the physical model finish."""
 
+import math
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -79,8 +80,9 @@ class HybridEstimator(Estimator):
         return array
 
     def _batch_voxels(self, count: int, length: int) -> int:
-        # In small batches, threads wait for the interpreter lock; with few batches, for each other.
-        return int(np.clip(min(2**22 // length, count // 8), 256, 4096))
+        # In small batches, threads wait for the interpreter lock; in uneven shares, for each other.
+        batches = 4 * math.ceil(count / 4 / np.clip(2**22 // length, 256, 4096))
+        return max(math.ceil(count / max(batches, 1)), 256)
 
     def _freedom(self, rows: np.ndarray) -> int:
         channels = 2 if rows.dtype.kind == "c" else 1

@@ -236,16 +236,14 @@ def _propose(
         np.empty(size),
         np.empty(size),
     )
-    both_times = size > 1 and columns[1] == 1
+    both_times, prior = size > 1 and columns[1] == 1, scale**-2.0
     for fit in range(count):
-        x = point[fit]
+        x, weight = point[fit], 1 / variance[fit]
         for p, column in enumerate(columns):
             for q in range(size):
-                matrix[p, q] = gram[fit, p, q] / variance[fit]
-            matrix[p, p] = matrix[p, p] * (1 + damping[fit]) + scale[column] ** -2
-            slope[p] = (
-                gram[fit, p, -1] / variance[fit] - (x[column] - start[fit, column]) / scale[column] ** 2
-            )
+                matrix[p, q] = gram[fit, p, q] * weight
+            matrix[p, p] = matrix[p, p] * (1 + damping[fit]) + prior[column]
+            slope[p] = gram[fit, p, -1] * weight - (x[column] - start[fit, column]) * prior[column]
         # A step that leaves the space is taken again, with a stiff spring on each wall that it crossed.
         for attempt in range(3):
             _invert(matrix, inverse)
@@ -273,5 +271,5 @@ def _propose(
         for p, column in enumerate(columns):
             for q, other in enumerate(columns):
                 moved = (trial[fit, column] - x[column]) * (trial[fit, other] - x[other])
-                length[fit] += gram[fit, p, q] * moved / variance[fit]
+                length[fit] += gram[fit, p, q] * moved * weight
     return trial, length, covariance

@@ -16,7 +16,7 @@ from scipy import special
 from mrfnotes.estimators.experts import POWER_SNR
 from mrfnotes.estimators.refinement import CURVE_VALUES, Data
 from mrfnotes.estimators.signal_model import SignalModel
-from mrfnotes.physics.lanes import WIDTH, inlined, load, load_pairs, spread, store, total, zero_rows
+from mrfnotes.physics.lanes import WIDTH, inlined, load, load_pairs, prefetch, spread, store, total, zero_rows
 from mrfnotes.physics.threads import in_threads
 
 #: A voxel is valid up to this misfit beyond the noise, as a share of the signal's norm.
@@ -128,6 +128,8 @@ def _sums(
         xx = yy = xy = re_1 = im_1 = re_2 = im_2 = spread(0)
         for i in range(vectors):
             x, y, a, b = load(re, i), load(im, i), load(next_re, i), load(next_im, i)
+            prefetch(data, (voxel + 1) * data.shape[1] // WIDTH + 2 * i)
+            prefetch(data, (voxel + 1) * data.shape[1] // WIDTH + 2 * i + 1)
             xx, yy, xy = xx + x * x, yy + y * y, xy + x * y
             re_1, im_1 = re_1 + x * a + y * b, im_1 + x * b - y * a
             a, b = load(later_re, i), load(later_im, i)

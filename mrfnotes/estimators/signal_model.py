@@ -2,6 +2,7 @@
 
 from copy import copy
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numba import njit
@@ -29,6 +30,11 @@ class SignalModel:
 
     def reduce(self, data: np.ndarray) -> np.ndarray:
         return data if self.basis is None or self.problem.magnitude else project(data, self.basis)
+
+    @cached_property
+    def _expansion(self) -> np.ndarray:
+        assert self.basis is not None
+        return np.ascontiguousarray(self.basis.T)  # BLAS reads this layout sooner
 
     def first(self, pulses: int) -> "SignalModel":
         """Return the simulator for only the first pulses of the train."""
@@ -58,7 +64,7 @@ class SignalModel:
     def _expected(
         self, coefficients: np.ndarray, noise_floor: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        signals = coefficients if self.basis is None else coefficients @ self.basis.T
+        signals = coefficients if self.basis is None else coefficients @ self._expansion
         if not self.problem.magnitude:
             return signals, np.ones(len(signals)), np.ones(len(signals))
         magnitudes = np.abs(signals)

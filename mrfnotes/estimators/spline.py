@@ -101,8 +101,11 @@ def evaluate_spline(spline: Spline, points: np.ndarray, along: np.ndarray, steps
         for vector in range(vectors):
             # Sum the axes away from the last. Each leaves the value's rows, then those of every slope so far.
             value, slope = _four(weights, axes - 1), _four(weights, 2 * axes - 1)
-            for line in range(lines):
-                row = node * vectors + offsets[line] + vector
+            corner = node * vectors + vector
+            for line in range(0 if len(along) else lines):
+                store(sums, line, _blend(table, corner + offsets[line], vectors, value))
+            for line in range(lines if len(along) else 0):
+                row = corner + offsets[line]
                 here, change = _blend(table, row, vectors, value), _blend(table, row, vectors, slope)
                 store(sums, line, here)
                 store(sums, lines + line, change)

@@ -160,6 +160,19 @@ def load_pairs(_: Any, array: Any, row: Any) -> Any:
 
 
 @_instruction
+def prefetch(_: Any, array: Any, row: Any) -> Any:
+    """Start fetching a row into the cache. A row past the array's end does no harm."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        pointer = builder.bitcast(_row_pointer(context, builder, signature, values), cgutils.voidptr_t)
+        type_ = ir.FunctionType(ir.VoidType(), [pointer.type, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, type_, "llvm.prefetch.p0")
+        builder.call(function, [pointer, *map(cgutils.int32_t, (0, 2, 1))])  # to read, into level 2, as data
+
+    return (types.void(array, types.intp), generate) if _is_rows(array) else None
+
+
+@_instruction
 def total(_: Any, lanes: Any) -> Any:
     """Add up the lanes."""
 

@@ -70,7 +70,8 @@ def paper_dictionary(
     name: str, sequence: PulseSequence | None = None, all_b0: bool = False, **options: Any
 ) -> Dictionary:
     """Return the whole of G1, G2, G3 or G4 as a ``Dictionary`` with these options."""
-    return Dictionary(sequence_for(name, sequence), **grid_axes(name, all_b0), **options)
+    options.update(grid_axes(name, all_b0))
+    return Dictionary(sequence_for(name, sequence), **options)
 
 
 def training_tissues(name: str, profile: Profile, sampling: str) -> dict[str, np.ndarray]:
