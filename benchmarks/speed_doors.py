@@ -1,7 +1,5 @@
 """The sections of speed.py that time each way of calling us. Each yields rows; ``size`` scales its work."""
 
-import contextlib
-import io
 import os
 import subprocess
 import sys
@@ -9,15 +7,13 @@ import tempfile
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from unittest import mock
 
-import matplotlib
 import nbformat
 import numpy as np
 from common import brain_space, noisy_scan, seconds, timed, verdict
 
 import mrfnotes as mrf
-from mrfnotes.figures.pictures import live_slider
+from mrfnotes.build import list_chapters
 from mrfnotes.physics.subspace import leading_basis
 from mrfnotes.resources import ROOT
 
@@ -41,36 +37,21 @@ def response(size):
         time_s = seconds(partial(python, *words))
         yield f"`{name}`", f"{time_s:.2f} s", "", "", "< 1 s", verdict(time_s < 1)
 
-    matplotlib.use("agg")
-    for chapter in "simulation", "noise":
-        time_s = max(map(redraw_s, sliders_of(chapter)))
-        yield (
-            f"the slowest slider of *{chapter}*",
-            f"{time_s:.2f} s",
-            "",
-            "",
-            "< 0.3 s",
-            verdict(time_s < 0.3),
-        )
+    executed = ROOT / "_build" / "executed"
+    if not all((executed / f"{name}.ipynb").exists() for name in list_chapters(ROOT)):
+        python(*MRFNOTES, "build", cwd=ROOT)
+    time_s, chapter = max(
+        (time_s, path.stem) for path in executed.glob("*.ipynb") for time_s in redraws_s(path)
+    )
+    yield f"the slowest slider, in *{chapter}*", f"{time_s:.2f} s", "", "", "< 0.3 s", verdict(time_s < 0.3)
 
 
-def sliders_of(chapter):
-    """Run a chapter's cells, and yield the live widget of each of its sliders."""
-    made, variables = [], {}
-    with mock.patch(
-        "mrfnotes.figures.slider", lambda draw, controls, *_, **__: made.append((draw, controls))
-    ):
-        for cell in nbformat.read(ROOT / "book" / f"{chapter}.ipynb", 4).cells:
-            if cell.cell_type == "code":
-                with contextlib.redirect_stdout(io.StringIO()):
-                    exec(cell.source, variables)
-            if made:
-                yield live_slider(*made.pop())
-
-
-def redraw_s(widget):
-    control = widget.children[0]
-    return seconds(lambda: setattr(control, "index", (control.index + 1) % len(control.options)))
+def redraws_s(notebook):
+    """Yield each slider's time a frame. The build draws its frames with the calls that a live kernel makes."""
+    for cell in nbformat.read(notebook, 4).cells:
+        html = "".join(output.get("data", {}).get("text/html", "") for output in cell.get("outputs", []))
+        if '<input type="range"' in html:
+            yield cell.metadata.papermill.duration / html.count("<img")
 
 
 def schedule(kind, pulses):

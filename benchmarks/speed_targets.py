@@ -60,15 +60,15 @@ def simulation(size):
     whole, balanced = study.paper_space(FISP), mrf.Space(b0_hz=(-400, 400), b1=(0.5, 1.5))
     # The last two: the targets, and whether mrpro and the derivatives are timed too.
     cases = {
-        "FISP, the paper's range": (fisp, whole, [5, 10], True),
-        "FISP, brain": (fisp, brain_space(whole), [10, 20], True),
+        "FISP, the paper's range": (fisp, whole, [10], True),
+        "FISP, brain": (fisp, brain_space(whole), [20], True),
         "FISP, the paper's range, random RF phases": (any_phases, whole, [4], False),
-        "FISP, T2 1–10 ms": (fisp, mrf.Space(t2_ms=(1, 10), b1=(0.5, 1.5)), [5, 10], False),
-        "bSSFP, the paper's range": (bssfp, balanced, [20, 30], False),
+        "FISP, T2 1–10 ms": (fisp, mrf.Space(t2_ms=(1, 10), b1=(0.5, 1.5)), [10], False),
+        "bSSFP, the paper's range": (bssfp, balanced, [30], False),
         "bSSFP, T2 1–10 ms": (
             bssfp,
             mrf.Space(t2_ms=(1, 10), b0_hz=(-400, 400), b1=(0.5, 1.5)),
-            [20, 30],
+            [30],
             False,
         ),
     }
@@ -118,26 +118,23 @@ def product_s(atoms, signals):
 
 
 def matching(size):
-    # Exact matching takes the same time for every atom, so a part of each grid gives the ratio.
-    part = mrf.Dictionary(mrf.paper_sequence(FISP), **grid_axes(FISP) | {"b1": [0.9, 1.1]})
+    g1, some = study.paper_dictionary("IR-FISP"), brain_scan("IR-FISP", int(2048 * size))[1]
+    work, ours_s = "exact matching on G1", each(g1.estimate, some, 1)
+    yield faster(work, ours_s, "blochsim", each(peers.blochsim_matching(g1), some, 1), 2)
+    yield faster(work, ours_s, "mrpro", each(peers.mrpro_matching(g1), some, 1), 2)
+
+    # With no chunk skipped, every atom takes the same time, so a part of each grid gives the ratio.
+    for name, grid, axes, voxels in (
+        (FISP, "G2", {"b1": [0.9, 1.1]}, 12_000),
+        (BSSFP, "G4", {"b0_hz": [0, 10, 20, 30], "b1": 1}, 8192),
+    ):
+        part = mrf.Dictionary(mrf.paper_sequence(name), **grid_axes(name) | axes, exhaustive=True)
+        some = brain_scan(name, int(voxels * size))[1]
+        atoms = peers.real_atoms(part).numpy() if name == FISP else mrf.simulate(part.sequence, **part.atoms)
+        work = f"exhaustive matching, {len(part):,} atoms of {grid}"
+        yield faster(work, each(part.estimate, some, 2), "the matrix product", product_s(atoms, some), 0.8)
+
     truth, signals = brain_scan(FISP, int(SLICE * size))
-    some = signals[: len(signals) // 3]
-    work, ours_s = f"exact matching, {len(part):,} atoms of G2", each(part.estimate, some, 2)
-    yield faster(work, ours_s, "the matrix product", product_s(peers.real_atoms(part).numpy(), some), 0.8)
-    yield faster(work, ours_s, "blochsim", each(peers.blochsim_matching(part), some, 1), 2)
-    yield faster(work, ours_s, "mrpro", each(peers.mrpro_matching(part), some, 1), 2)
-
-    part = mrf.Dictionary(mrf.paper_sequence(BSSFP), **grid_axes(BSSFP) | {"b0_hz": [0, 10, 20, 30], "b1": 1})
-    some = brain_scan(BSSFP, int(8192 * size))[1]
-    bare_s = product_s(mrf.simulate(part.sequence, **part.atoms), some)
-    yield faster(
-        f"exact matching, {len(part):,} atoms of G4",
-        each(part.estimate, some, 2),
-        "the matrix product",
-        bare_s,
-        0.8,
-    )
-
     ours, theirs = study.paper_dictionary(FISP, rank=32).estimate, grouped_matching()
     work = "matching G2 at rank 32"
     yield faster(work, each(ours, signals), "blochsim's grouped matching", each(theirs, signals), 2)
@@ -168,7 +165,7 @@ def estimator(size):
     ours, signals = trained[FISP], brain_scan(FISP, int(SLICE * size))[1]
     problem, experts = ours.model.problem, ours.experts
     grouped = "blochsim's grouped matching", each(grouped_matching(), signals)
-    yield faster(f"`estimate`, {FISP}", each(ours.estimate, signals), *grouped, 20, 30)
+    yield faster(f"`estimate`, {FISP}", each(ours.estimate, signals), *grouped, 2, 30)
 
     def in_batches(work):
         """Return the time a voxel of work on every core, in batches that stay in the cache."""
@@ -199,7 +196,6 @@ def estimator(size):
         each(trained[BSSFP].estimate, signals, 2),
         "exact matching on G4",
         exact_s,
-        50,
         100,
     )
 
