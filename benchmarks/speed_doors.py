@@ -47,7 +47,7 @@ def response(size):
 
 
 def redraws_s(notebook):
-    """Yield each slider's time a frame. The build draws its frames with the calls that a live kernel makes."""
+    """Yield each slider's time a frame. The build draws frames just as a live kernel does."""
     for cell in nbformat.read(notebook, 4).cells:
         html = "".join(output.get("data", {}).get("text/html", "") for output in cell.get("outputs", []))
         if '<input type="range"' in html:
