@@ -125,9 +125,10 @@ class Dictionary(Estimator):
         count, everyone = len(rows), np.arange(len(rows))
         best, best_atom, m0 = np.full(count, -1, np.float32), np.zeros(count, int), np.zeros(count)
         starts = np.random.default_rng(0).permutation(np.arange(0, len(self), _CHUNK_ATOMS))
-        # A screen pays for many voxels of a spoiled sequence. Balanced signals have no small basis.
-        screened = not self.exhaustive and self.sequence.kind == "fisp" and len(starts) > 2
-        if screened := screened and min(rows.shape) >= 4 * _SCREEN_RANK:
+        # A screen pays only for large jobs, and balanced signals have no small basis.
+        large = len(starts) > 2 and min(rows.shape) >= 4 * _SCREEN_RANK
+        screened = large and self.sequence.kind == "fisp" and not self.exhaustive
+        if screened:
             ceiling = _screen(rows, self._basis(magnitude, _SCREEN_RANK, 500))
         all_tiles, lock = [] if screened else list(_tiles(rows, everyone)), threading.Lock()
 
@@ -172,7 +173,7 @@ def _screen(rows: np.ndarray, basis: np.ndarray) -> Callable[[np.ndarray], np.nd
 
     def split(unit: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         inside = project(unit, basis)
-        return inside, np.sqrt(1 + _ROUNDING - np.vecdot(inside, inside).real)
+        return inside, np.sqrt(np.maximum(1 - np.vecdot(inside, inside).real, 0) + _ROUNDING)
 
     inside, outside = split(rows)
     tiles = list(_tiles(inside, np.arange(len(rows))))
