@@ -134,7 +134,7 @@ def overview(maps: Maps) -> Figure:
     panels = {titles.get(name, name): np.rot90(maps[name].take(index, axis)).astype(float) for name in names}
     limits = {titles["valid"]: (0.0, 1.0)}
     if valid.any():  # Scales start at zero, and leave out the top 5 %, or fluid would set them.
-        for name in {"t2_ms", "m0", titles["t1_ms_sd"], titles["t2_ms_sd"]} & panels.keys():
+        for name in {"t1_ms", "t2_ms", "m0", titles["t1_ms_sd"], titles["t2_ms_sd"]} & panels.keys():
             limits[name] = (0.0, np.nanpercentile(panels[name], 95))
     return map_panels(panels, limits)
 

@@ -42,8 +42,8 @@ def test_nbval_has_outputs_to_compare(name):
 def test_prose_reads_in_jupyterlab_and_cites_only_listed_works(name):
     cells = nbformat.read(CHAPTERS[name], 4).cells
     prose = "\n".join(cell.source for cell in cells if cell.cell_type == "markdown")
-    assert re.findall(r"\{[\w:]+\}`|```\{|:::", prose) == [], (
-        "JupyterLab shows MyST's roles and directives raw"
+    assert re.findall(r"\{[\w:]+\}`|```\{|:::|\$\$ *\(\S+\)", prose) == [], (
+        "JupyterLab shows MyST's own markup raw"
     )
     references = (ROOT / "book" / "references.bib").read_text("utf-8")
     for work in re.findall(r"\(https://(?:doi\.org|arxiv\.org/abs)/(\S+?)\)", prose):

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from cmcrameri import cm
 from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 
@@ -12,8 +13,10 @@ from .style import LABELS
 
 Limits = tuple[float, float]
 
-_COLOUR_MAPS = {"t1_ms": cm.lipari, "t2_ms": cm.navia, "b0_hz": cm.vik, "b1": cm.batlow}
-_COLOUR_MAPS |= {"b1_gaussian": cm.batlow, "error": cm.vik}
+# Without its ends, which are both nearly black: a value past the scale must still show its sign.
+_SIGNED = ListedColormap(cm.vik(np.linspace(0.08, 0.92, 255)))
+_COLOUR_MAPS = {"t1_ms": cm.lipari, "t2_ms": cm.navia, "b0_hz": _SIGNED, "b1": cm.batlow}
+_COLOUR_MAPS |= {"b1_gaussian": cm.batlow, "error": _SIGNED}
 
 
 def draw_map(ax: Axes, image: np.ndarray, name: str, limits: Limits | None = None) -> AxesImage:
