@@ -5,7 +5,7 @@ READY := .venv/installed
 # The build, the tests and live notebooks share their trained networks.
 export MRFNOTES_CACHE ?= $(CURDIR)/_build/cache
 
-.PHONY: book test lab lint refresh
+.PHONY: book test test-browser lab lint refresh
 
 book: $(READY)
 	$(BIN)/mrfnotes build $(CHAPTERS) $(OPTIONS)
@@ -13,8 +13,11 @@ book: $(READY)
 test: $(READY)
 	$(BIN)/python -m pytest
 
+test-browser: $(READY)
+	$(BIN)/python -m pytest tests/browser/test_*.py
+
 lab: $(READY)
-	$(BIN)/jupyter lab book
+	$(BIN)/jupyter lab book/simulation.ipynb $(OPTIONS)
 
 lint: $(READY)
 	$(BIN)/ruff check

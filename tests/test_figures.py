@@ -54,6 +54,14 @@ def test_a_live_slider_redraws():
     assert before != bytes(image.value) == pictures._png(draw(30))
 
 
+def test_a_kernel_gets_the_finer_sliders_and_other_viewers_a_still_picture(shown, monkeypatch):
+    monkeypatch.delenv("MRFNOTES_HTML", raising=False)
+    controls, live = {"tens": [10, 20, 30], "ones": [1]}, {"tens": [40, 50, 60], "more": [7]}
+    slider(draw, controls, "A caption.", alt="Nothing", live=live)
+    assert "application/vnd.jupyter.widget-view+json" in shown[0]
+    assert shown[0]["image/png"] == pictures._png(draw(50, 1, 7))
+
+
 def test_signed_maps_are_centred_on_zero():
     image = draw_map(Figure().add_subplot(), np.array([[-1.0, -1.0], [5.0, 5.0], [np.nan, 0]]), "b0_hz")
     assert image.get_clim() == (-5, 5)
