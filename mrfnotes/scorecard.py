@@ -21,7 +21,7 @@ Each figure is the median over the seeds, with their range in brackets. A rule i
 every seed agrees; one seed alone must clear the limit by a factor of {CLOSE:g}. A claim is **reproduced** if
 all its rules are met, **not reproduced** if any is missed, and otherwise **undecided**. Below the
 `paper` profile, a miss leaves a rule open if it concerns a network's error level, whether it overfits, or its
-contest with a whole dictionary. Comparisons between networks are judged at the size that ran."""
+contest with a whole dictionary. Ways of training are compared at the size that ran."""
 
 
 def gather(folder: Path) -> list[dict[str, Any]]:

@@ -11,4 +11,4 @@ def draw_losses(ax: Axes, losses: np.ndarray, colour: str, label: str) -> None:
     ax.semilogy(epochs, losses[:, 0], "--", color=colour, label=f"{label}, training")
     ax.semilogy(epochs, losses[:, 1], "-", color=colour, label=f"{label}, test")
     ax.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5]))
-    ax.set_xlabel("Epoch")
+    ax.set_xlabel("epoch")
