@@ -207,7 +207,11 @@ def _run(source: Path, parameters: dict[str, Any], target: Path, label: str, fai
         raise ValueError(
             f"chapter {source.stem!r} failed in code cell {number} (`{line}`): {cause}; see {failed}"
         ) from error
-    del notebook.metadata["papermill"]  # it holds local paths, and readers can download the notebook
+    # Readers can download the notebook, and these hold local paths and progress bars.
+    del notebook.metadata["papermill"]
+    for cell in notebook.cells:
+        if cell.cell_type == "code":
+            cell.outputs = [output for output in cell.outputs if output.get("name") != "stderr"]
     nbformat.write(notebook, target)
 
 

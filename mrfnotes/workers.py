@@ -93,7 +93,8 @@ def dask_workers(address: str, timeout_s: float = 10) -> Iterator[Workers]:
             f"a Dask worker on {platform.node()} {problem}; install this version there, and restart it"
         )
 
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # it logs tracebacks of what we report
+    for name in ("distributed", "distributed.client"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)  # they log tracebacks of what we report
     try:
         client = distributed.Client(address, timeout=timeout_s, set_as_default=False)
     except (OSError, ValueError) as error:

@@ -16,11 +16,12 @@ from mrfnotes.resources import ROOT
 
 PARAMETERS = 'profile = "quick"\nname = ""\ncount = 1\nsnr = 5.0\nflag = True\nsizes = [1]\nrank = None'
 REPORT = """
-import os
+import os, sys
 from mrfnotes.figures import finding, quote, say
 print(repr((profile, name, count, snr, flag, sizes, rank)), os.path.exists("beside-the-user.txt"))
 print("fresh" * ("MRFNOTES_FRESH_SINCE" in os.environ), os.path.basename(os.environ["MRFNOTES_CACHE"]))
 say(quote(name))
+print("a warning about", os.getcwd(), file=sys.stderr)
 finding(f"It's {count + 40} <in> all.")
 """
 NAME = '<script>alert(1)</script> *{ref}`x`* $5 $6 --x... "é" \\'

@@ -49,7 +49,7 @@ class Training:
     def memory_bytes(self) -> float:
         """The peak memory of a process that runs a leg: Keras, the set, and three copies of the test set."""
         examples = len(self.tissues["t1_ms"]) + 3 * len(self.test_tissues["t1_ms"])
-        return 1.3e9 + 8 * self.sequence.pulses * examples
+        return 1.6e9 + 8 * self.sequence.pulses * examples
 
     def state(self) -> bytes:
         """Return what the last leg left in the cache, or nothing."""
