@@ -4,7 +4,6 @@ copyright: "2027"
 
 execute:
   execute_notebooks: "off" # `mrfnotes build` runs the chapters through papermill first
-  stderr_output: remove # progress bars and TensorFlow's log lines
 
 parse:
   myst_enable_extensions: [colon_fence, deflist, dollarmath, smartquotes]

@@ -18,7 +18,7 @@ from .files.scan import Layout, Scan, find_layout, open_scan, read_b0_map, read_
 from .files.sequence_file import read_sequence
 from .physics.sequence import PulseSequence
 from .physics.space import Space
-from .physics.values import PARAMETERS
+from .physics.values import PARAMETERS, check_names
 
 File = str | Path
 #: For each field: the range that is always trained, and the widest that a measured map may stretch it to.
@@ -170,9 +170,8 @@ def _fits_magnitudes(kind: str, seq: PulseSequence, vectors: np.ndarray | None, 
 
 def _settings(unknown: Mapping[str, Any], fixed: Mapping[str, float], known: Maps) -> dict[str, Any]:
     names = [*unknown, *fixed, *known]
+    check_names(names)
     for name in names:
-        if name not in PARAMETERS:
-            raise ValueError(f"there is no parameter {name!r}. Choose from {', '.join(PARAMETERS)}")
         if names.count(name) > 1:
             raise ValueError(f"{name} can be unknown, fixed or given as a map, but only one of these")
     return {name: tuple(map(float, pair)) for name, pair in unknown.items()} | dict(fixed)

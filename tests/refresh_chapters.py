@@ -13,13 +13,13 @@ from mrfnotes.figures.pictures import PLACEHOLDER
 
 
 def store_outputs(executed: Path, source: Path) -> None:
-    """Copy the outputs of a run into the chapter, without pictures, log lines or run metadata."""
+    """Copy the outputs of a run into the chapter, without pictures or run metadata."""
     chapter = nbformat.read(source, 4)
     outputs = {cell.id: cell.get("outputs") for cell in nbformat.read(executed, 4).cells}
     for count, cell in enumerate((cell for cell in chapter.cells if cell.cell_type == "code"), start=1):
         # nbval compares nothing in a cell that has no execution count.
         cell.execution_count = count
-        cell.outputs = [output for output in outputs[cell.id] if output.get("name") != "stderr"]
+        cell.outputs = outputs[cell.id]
         for output in cell.outputs:
             if output.get("data", {}).get("text/plain") == PLACEHOLDER:
                 output.update(data={"text/plain": PLACEHOLDER}, metadata={})

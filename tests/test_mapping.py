@@ -241,7 +241,7 @@ RANK_2 = np.linalg.qr(np.random.default_rng(0).normal(size=(PULSES, 2)))[0]
         (lambda s: s @ RANK_2, {"basis": RANK_2, "seq": VARYING_TE}, "Pass --b0-map"),
         (np.copy, {"basis": RANK_2}, "the basis's rank, 2"),
         (np.copy, {"unknown": {"b0_hz": (-100, 100)}}, "b0_hz"),
-        (np.copy, {"unknown": {"T3": (1, 2)}}, "no parameter 'T3'"),
+        (np.copy, {"unknown": {"T3": (1, 2)}}, "unknown parameter 'T3'"),
         (np.copy, {"fixed": {"b1": 1}, "b1_map": np.ones(GRID)}, "only one of these"),
         (np.copy, {"b0_map": np.full(GRID, np.nan)}, "has no B0"),
         (np.copy, {"mask": np.zeros(GRID)}, "mask is empty"),
