@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..physics.subspace import checked_basis
+from ..physics.threads import in_threads
 from .arrays import MAX_VOXELS, RunReader, StoredArray, open_array, progress_bar, read_array
 from .errors import reading
 
@@ -212,7 +213,13 @@ def _rows(block: np.ndarray, keep: np.ndarray) -> np.ndarray:
     if block.shape[2] == 1 and len(keep) == len(block):  # Time is the fastest axis already.
         return block[:, :, 0]
     slow, fast = np.divmod(keep, block.shape[2])
-    return block[slow, :, fast]
+    rows = np.empty((len(keep), block.shape[1]), block.dtype)
+
+    def gather(part: slice) -> None:  # Turning time inwards takes half as long as the fit does.
+        rows[part] = block[slow[part], :, fast[part]]
+
+    in_threads(gather, len(keep), 256)
+    return rows
 
 
 def _without_ones(shape: Any) -> list[int]:
