@@ -22,8 +22,8 @@ def pretrain(chapters: Mapping[str, Mapping[str, Any]], scheduler: str | None = 
         _say(f"Networks: {len(needed)} needed, {len(needed) - len(left)} finished, {begun} at a checkpoint.")
     if not left and scheduler is None:
         return
-    memory_bytes = [training.memory_bytes for training in left]
-    with local_workers(memory_bytes) if scheduler is None else dask_workers(scheduler) as workers:
+    needs = [[each.memory_bytes for each in trainings] for trainings in (left, needed.values())]
+    with local_workers(*needs) if scheduler is None else dask_workers(scheduler) as workers:
         if left and estimate:
             _say("Timing a few steps, to estimate the whole...")
             _say(time_estimate(left, workers))

@@ -23,22 +23,27 @@ class Workers(NamedTuple):
 
 
 @contextmanager
-def local_workers(memory_bytes: Sequence[float]) -> Iterator[Workers]:
-    """Start a process for each core, or as many as can hold the largest of the jobs with these needs."""
+def local_workers(left_bytes: Sequence[float], all_bytes: Sequence[float]) -> Iterator[Workers]:
+    """Start a process for each core, or as many as the memory needs of the jobs that are left allow."""
     from numba import config  # a worker imports this module, and must set its threads before Numba loads
 
     memory, cores = psutil.virtual_memory(), config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
-    if max(memory_bytes) > memory.total:
+    if max(left_bytes) > memory.total:
         raise ValueError(
-            f"the largest training needs {max(memory_bytes) / 1e9:.1f} GB of memory, and this machine has "
+            f"the largest training needs {max(left_bytes) / 1e9:.1f} GB of memory, and this machine has "
             f"{memory.total / 1e9:.1f}; choose a smaller --profile, or a cluster with --scheduler"
         )
-    fitting = sum(total <= memory.available for total in accumulate(sorted(memory_bytes, reverse=True)))
-    count = max(1, min(cores, fitting))
+
+    def fitting(needs: Sequence[float], room: float) -> int:
+        return min(cores, sum(total <= room for total in accumulate(sorted(needs, reverse=True)))) or 1
+
+    # Threads change the rounding of wide layers, so a resumed build must choose as many as the first did.
+    threads = cores // fitting(all_bytes, 0.85 * memory.total)
+    count = min(cores // threads, fitting(left_bytes, memory.available))
     context = multiprocessing.get_context("spawn")
     lifeline, ours = context.Pipe(duplex=False)
     # Our end closes first, also if we are killed, and that ends the workers in the middle of a job.
-    with ProcessPoolExecutor(count, context, _start_worker, (cores // count, lifeline)) as pool, ours:
+    with ProcessPoolExecutor(count, context, _start_worker, (threads, lifeline)) as pool, ours:
         try:
             if any([probe.result() for probe in [pool.submit(_on_gpu) for _ in range(count)]]):
                 count = 1  # several sets might not fit in its memory

@@ -9,6 +9,7 @@ import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from io import BytesIO
+from types import SimpleNamespace
 
 import nbformat
 import numpy as np
@@ -85,6 +86,7 @@ def test_a_killed_fresh_build_resumes_to_the_same_network(tiny, in_one_go, tmp_p
     build = psutil.Popen([sys.executable, "-c", BUILD, *command])
     try:
         wait_until(lambda: tiny.path.stat().st_mtime or build.poll() is not None)
+        build.suspend()  # or it might finish while we look
         children = build.children(recursive=True)
         assert main(command) == 1 and "another build is writing" in capsys.readouterr().err
     finally:
@@ -167,7 +169,25 @@ def test_a_missing_scheduler_or_dask_is_named(monkeypatch):
 
 def test_a_training_too_large_for_the_machine_is_refused():
     with pytest.raises(ValueError, match="needs 1000000.0 GB"):
-        local_workers([1e9, 1e15]).__enter__()
+        local_workers([1e9, 1e15], [1e9, 1e15]).__enter__()
+
+
+def test_a_resumed_build_gives_its_workers_as_many_threads(monkeypatch):
+    def pool(count, context, start, arguments):
+        raise LookupError(count, arguments[0])
+
+    def processes_and_threads(left, available):
+        memory = SimpleNamespace(total=40, available=available)
+        monkeypatch.setattr(psutil, "virtual_memory", lambda: memory)
+        with pytest.raises(LookupError) as started:
+            local_workers([8] * left, [8] * 20).__enter__()
+        return started.value.args
+
+    monkeypatch.setattr("numba.config.NUMBA_NUM_THREADS", 16)
+    monkeypatch.setattr("mrfnotes.workers.ProcessPoolExecutor", pool)
+    assert processes_and_threads(left=20, available=40) == (4, 4)
+    assert processes_and_threads(left=20, available=20) == (2, 4)
+    assert processes_and_threads(left=1, available=40) == (1, 4)
 
 
 @pytest.mark.parametrize(("count", "hours"), [(1, 12), (2, 6), (8, 4)])
