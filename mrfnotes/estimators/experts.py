@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from mrfnotes.estimators.base import unit_rows
 from mrfnotes.estimators.problem import B0, Problem
