@@ -75,6 +75,7 @@ def draw(out: Path, picture: Path) -> None:
         ax.plot(all_steps, ceiling, "v", color="0.2", label="the paper's ceiling, from SNR 3 up")
         ax.set(title=SYMBOLS[name], xlabel="training steps")
     axes[0].set_ylabel("MAPE on the test set (%)")
+    axes[0].set_yticks([1, 2, 5, 10, 20, 50])
     axes[0].yaxis.set_major_formatter("{x:g}")
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
     figure.savefig(picture, dpi=110)

@@ -202,7 +202,7 @@ def test_the_estimate_shares_the_steps_left_among_the_workers(count, hours):
 def test_the_step_time_leaves_out_the_first_epoch(monkeypatch):
     clock = iter([100.0, 101.0, 102.0])
     monkeypatch.setattr(training, "monotonic", lambda: next(clock))
-    assert TINY.step_seconds() == pytest.approx(1 / 10)
+    assert TINY.step_seconds() == pytest.approx(1 / 30)
 
 
 def test_only_what_a_chapter_needs_is_trained(tmp_path):

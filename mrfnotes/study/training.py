@@ -90,7 +90,7 @@ class Training:
     def step_seconds(self) -> float:
         """Return the time of a step here, with its share of the test loss, from a second or more of them."""
         tested_per_step = len(self.test_tissues["t1_ms"]) / self.settings["steps_per_epoch"]
-        for steps in (10, 100, 1000):
+        for steps in (30, 300, 3000):
             trial = replace(
                 self,
                 tissues={name: values[:2000] for name, values in self.tissues.items()},
