@@ -18,6 +18,7 @@ from pathlib import Path
 
 import nibabel
 import numpy as np
+from common import brain_space
 
 import mrfnotes as mrf
 from mrfnotes.physics.noise import add_noise, noise_sd_for_power_snr
@@ -71,7 +72,7 @@ def main():
     args = parser.parse_args()
 
     seq = mrf.paper_sequence("IR-FISP")
-    tissues = mrf.Space(t1_ms=(700, 1800), t2_ms=(40, 120)).sample(SIDE, seed=0)
+    tissues = brain_space(mrf.Space()).sample(SIDE, seed=0)
     clean = mrf.simulate(seq, **tissues)
     row = add_noise(clean, noise_sd_for_power_snr(clean, 25), seed=0).astype("<c8")
     with tempfile.TemporaryDirectory(dir=args.folder) as temporary:

@@ -9,7 +9,7 @@ import argparse
 import sys
 import time
 
-import speed_doors
+import speed_interfaces
 import speed_targets
 from common import print_header, print_row
 
@@ -20,7 +20,7 @@ TABLES = {
         speed_targets.estimator,
         speed_targets.dimensions,
         speed_targets.networks,
-        speed_doors.response,
+        speed_interfaces.response,
     ),
     (
         "input",
@@ -30,8 +30,8 @@ TABLES = {
         "1 voxel (ms)",
         "a slice (s)",
         "a volume (s)",
-    ): (speed_doors.functions,),
-    ("command", "input", "cold (s)", "warm (s)"): (speed_doors.commands,),
+    ): (speed_interfaces.functions,),
+    ("command", "input", "cold (s)", "warm (s)"): (speed_interfaces.commands,),
 }
 
 

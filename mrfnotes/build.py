@@ -19,10 +19,11 @@ from filelock import FileLock, Timeout
 from nbclient.exceptions import DeadKernelError
 
 from .figures.page import finding_output
-from .pretraining import pretrain
-from .resources import ROOT, read_table, write_atomically
+from .resources import ROOT, write_atomically
 from .scorecard import add_to_book
 from .study.cache import remove_half_written
+from .study.profiles import load_profile
+from .training_queue import train_for_chapters
 
 _SETTINGS = ("_config.yml", "_toc.yml")
 
@@ -58,7 +59,9 @@ def build(
 
         with _kernel_environment(out, fresh):
             remove_half_written()
-            pretrain({name: _defaults(sources[name]) | values for name, values in plan.items()}, scheduler)
+            train_for_chapters(
+                {name: _defaults(sources[name]) | values for name, values in plan.items()}, scheduler
+            )
             for number, (name, values) in enumerate(plan.items(), start=1):
                 label = f"[{number}/{len(plan)}] {name}"
                 _run(sources[name], values, stage / "book" / f"{name}.ipynb", label, out / "failed.ipynb")
@@ -103,9 +106,7 @@ def _plan(
     for name in chapters:
         if name not in sources:
             raise ValueError(f"unknown chapter {name!r}; the chapters are {', '.join(sources)}")
-    profiles = read_table("profiles")
-    if parameters.get("profile", "quick") not in profiles:
-        raise ValueError(f"unknown profile {parameters['profile']!r}; the profiles are {', '.join(profiles)}")
+    load_profile(parameters.get("profile", "quick"))
     defaults = {name: _defaults(path) for name, path in sources.items() if name in chapters or not chapters}
     known = sorted({key for found in defaults.values() for key in found})
     for key in parameters:

@@ -17,7 +17,7 @@ import psutil
 import pytest
 
 import mrfnotes as mrf
-from mrfnotes import pretraining, study
+from mrfnotes import study, training_queue
 from mrfnotes.build import _defaults
 from mrfnotes.cli import main
 from mrfnotes.resources import ROOT
@@ -40,8 +40,8 @@ TINY = study.Training(
 # The command, with its one chapter asking for the pickled training.
 BUILD = """
 import pickle, sys
-from mrfnotes import cli, pretraining
-pretraining.chapter_trainings = lambda *_: [pickle.load(open("tiny.pickle", "rb"))]
+from mrfnotes import cli, training_queue
+training_queue.chapter_trainings = lambda *_: [pickle.load(open("tiny.pickle", "rb"))]
 cli.main(sys.argv[1:])
 """
 
@@ -55,7 +55,7 @@ def in_one_go():
 def tiny(tmp_path, monkeypatch):
     tiny = replace(TINY)
     monkeypatch.setenv("MRFNOTES_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(pretraining, "chapter_trainings", lambda *_: [tiny])
+    monkeypatch.setattr(training_queue, "chapter_trainings", lambda *_: [tiny])
     monkeypatch.chdir(tmp_path)
     return tiny
 
@@ -104,7 +104,7 @@ def test_a_killed_fresh_build_resumes_to_the_same_network(tiny, in_one_go, tmp_p
 
     half_written, being_written = (tiny.path.with_name(f".{digit * 32}.x.npz") for digit in "01")
     half_written.touch(), being_written.touch(), os.utime(half_written, (0, 0))
-    monkeypatch.setattr("mrfnotes.build.pretrain", stop_after_training)
+    monkeypatch.setattr("mrfnotes.build.train_for_chapters", stop_after_training)
     assert main(command) == 130
     assert_same(tiny.state(), in_one_go)
     assert not any(name.startswith("adam") for name in np.load(tiny.path).files)
@@ -134,14 +134,14 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_network(tiny, in_one_go, t
     with ThreadPoolExecutor() as threads, cluster, distributed.Client(cluster) as client:
         try:
             with pytest.raises(ValueError, match="has no workers"):
-                pretraining.pretrain({"any": {}}, address)
+                training_queue.train_for_chapters({"any": {}}, address)
             start_worker()
             client.wait_for_workers(1, timeout=300)
             with monkeypatch.context() as patch, pytest.raises(ValueError, match="runs other source"):
                 patch.setattr(cache, "SOURCE", "edited")
                 dask_workers(address).__enter__()
 
-            build = threads.submit(pretraining.pretrain, {"any": {}}, address)
+            build = threads.submit(training_queue.train_for_chapters, {"any": {}}, address)
             wait_until(lambda: build.done() or (tiny.path.exists() and any(client.processing().values())))
             started[0].kill()
             assert tiny.steps_left(tiny.state())
@@ -195,7 +195,7 @@ def test_the_estimate_shares_the_steps_left_among_the_workers(count, hours):
     step_s = Future()
     step_s.set_result(3.6 * (1 - training.SET_UP_SHARE))  # 1000 steps an hour
     left = {replace(TINY, seed=seed): steps for seed, steps in enumerate([4000, 4000, 3000, 1000])}
-    text = pretraining.time_estimate(left, Workers(lambda _: step_s, lambda: count))
+    text = training_queue.time_estimate(left, Workers(lambda _: step_s, lambda: count))
     assert f"{hours}.0 hours for the 12,000 steps left" in text
 
 
@@ -221,3 +221,22 @@ def test_only_what_a_chapter_needs_is_trained(tmp_path):
         4,
         4,
     ]
+
+
+def test_another_phantom_trains_one_seed_and_its_maps_are_checked_first(tmp_path):
+    def count(**parameters):
+        return len(chapter_trainings("phantom", {"profile": "standard"} | parameters))
+
+    maps = {name: str(tmp_path / f"{name}.npy") for name in ("t1_map", "t2_map")}
+    np.save(maps["t1_map"], np.full((20, 20), 1000.0))
+    np.save(maps["t2_map"], np.full((20, 20), 80.0))
+    assert (count(snr=5.0), count(snr=20.0), count(**maps)) == (
+        4 * study.load_profile("standard").seeds,
+        4,
+        4,
+    )
+    with pytest.raises(ValueError, match="need both"):
+        count(t1_map=maps["t1_map"])
+    np.save(maps["t1_map"], np.full((20, 20), 1.0))
+    with pytest.raises(ValueError, match="seconds"):
+        count(**maps)

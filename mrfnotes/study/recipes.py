@@ -76,7 +76,8 @@ def chapter_trainings(chapter: str, parameters: Mapping[str, Any]) -> list[Train
         return []
     profile, sequence = load_profile(parameters.get("profile", "quick")), None
     first = parameters.get("seed", 0) if chapter in ("sampling", "training") else 0  # elsewhere, of the noise
-    seeds = range(first, first + (1 if chapter in ("bound", "spiral") else profile.seeds))
+    once = chapter in ("bound", "spiral") or (chapter == "phantom" and _is_another_phantom(parameters))
+    seeds = range(first, first + (1 if once else profile.seeds))
     if parameters.get("sequence_file"):
         from ..files.sequence_file import read_sequence  # slow to import
 
@@ -87,6 +88,23 @@ def chapter_trainings(chapter: str, parameters: Mapping[str, Any]) -> list[Train
         for seed in seeds
         for name, sampling, noise in recipes
     ]
+
+
+def _is_another_phantom(parameters: Mapping[str, Any]) -> bool:
+    """Say whether the experiment is not the paper's. Faults in the user's maps show now, before training."""
+    names = "t1_map", "t2_map", "pd_map", "b0_map", "b1_map", "scalp_mask"
+    paths = [parameters.get(name) for name in names]
+    if any(paths):
+        from ..files.arrays import read_array  # slow to import
+        from .phantom import measured_phantom
+
+        if not (paths[0] and paths[1]):
+            raise ValueError("measured maps need both t1_map and t2_map")
+        maps: list[Any] = [read_array(path) if path else None for path in paths]
+        measured_phantom(*maps)
+    snr = PAPER["reported"]["phantom"]["snr"]
+    others = [parameters.get(name) for name in ("sequence_file", "voxels", "all_b0")]
+    return any(paths + others) or parameters.get("snr", snr) != snr
 
 
 def trained_estimator(sequence: PulseSequence, space: Space, **options: Any) -> "HybridEstimator":

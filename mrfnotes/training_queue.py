@@ -13,7 +13,7 @@ from .study.training import SET_UP_SHARE, Training
 from .workers import Workers, dask_workers, local_workers
 
 
-def pretrain(chapters: Mapping[str, Mapping[str, Any]], scheduler: str | None = None) -> None:
+def train_for_chapters(chapters: Mapping[str, Mapping[str, Any]], scheduler: str | None = None) -> None:
     """Train for these chapters and their parameters, on the Dask cluster at ``scheduler`` or else here."""
     needed = {each.path: each for chapter in chapters.items() for each in chapter_trainings(*chapter)}
     left = {each: steps for each in needed.values() if (steps := each.steps_left(each.state()))}
