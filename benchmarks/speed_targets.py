@@ -54,6 +54,11 @@ def each(estimate, signals, repeats=3):
     return seconds(partial(estimate, signals), repeats) / len(signals)
 
 
+def in_turn(signals, *estimates):
+    """Return each one's best time a voxel. They take turns, so that a slow spell of the machine hits all."""
+    return np.min([[each(estimate, signals, 2) for estimate in estimates] for _ in range(5)], axis=0)
+
+
 def simulation(size):
     fisp, bssfp = mrf.paper_sequence("IR-FISP"), mrf.paper_sequence("IR-bSSFP")
     any_phases = replace(fisp, phase_deg=np.random.default_rng(0).uniform(0, 360, fisp.pulses))
@@ -137,7 +142,8 @@ def matching(size):
     truth, signals = brain_scan(FISP, int(SLICE * size))
     ours, theirs = study.paper_dictionary(FISP, rank=32).estimate, grouped_matching()
     work = "matching G2 at rank 32"
-    yield faster(work, each(ours, signals), "blochsim's grouped matching", each(theirs, signals), 2)
+    ours_s, theirs_s = in_turn(signals, ours, theirs)
+    yield faster(work, ours_s, "blochsim's grouped matching", theirs_s, 2)
     errors = [
         np.array([study.mape(maps[name], truth[name]) for name in ("t1_ms", "t2_ms", "b1")])
         for maps in (ours(signals), theirs(signals))
@@ -164,8 +170,9 @@ def estimator(size):
 
     ours, signals = trained[FISP], brain_scan(FISP, int(SLICE * size))[1]
     problem, experts = ours.model.problem, ours.experts
-    grouped = "blochsim's grouped matching", each(grouped_matching(), signals)
-    yield faster(f"`estimate`, {FISP}", each(ours.estimate, signals), *grouped, 2, 30)
+    ours_s, grouped_s = in_turn(signals, ours.estimate, grouped_matching())
+    grouped = "blochsim's grouped matching", grouped_s
+    yield faster(f"`estimate`, {FISP}", ours_s, *grouped, 2, 30)
 
     def in_batches(work):
         """Return the time a voxel of work on every core, in batches that stay in the cache."""

@@ -75,7 +75,8 @@ def describe(claim: Mapping[str, Any]) -> str:
         values, unit = figure["values"], f" {figure['unit']}" if "unit" in figure else ""
         line = f"- {figure['text']}: **{_number(median(values))}{unit}**"
         if len(values) > 1:
-            line += f" ({_number(min(values))} to {_number(max(values))})"
+            low, high = _number(min(values)), _number(max(values))
+            line += " (every seed)" if low == high else f" ({low} to {high})"
         if figure["outcome"]:
             limits = [
                 f"at {end} {figure[f'at_{end}']:g}" for end in ("least", "most") if f"at_{end}" in figure
