@@ -238,5 +238,5 @@ def test_another_phantom_trains_one_seed_and_its_maps_are_checked_first(tmp_path
     with pytest.raises(ValueError, match="need both"):
         count(t1_map=maps["t1_map"])
     np.save(maps["t1_map"], np.full((20, 20), 1.0))
-    with pytest.raises(ValueError, match="seconds"):
+    with pytest.raises(ValueError, match="must be in ms"):
         count(**maps)
