@@ -5,7 +5,6 @@
 FOLDER/phantom-scan holds VUMC_MRF_500_TE3.3_FSC.mp4, MRF_500.csv and ROI_values_T{1,2}_mean.csv from
 github.com/welcheb/Hamburg_MRF_workshop_VUMC_results (MIT licence). The scan is published as an 8-bit
 video of magnitudes. Spheres 1 and 10-14 are clipped in it, so spheres 2-9 are judged.
-Reading it needs ``pip install imageio-ffmpeg``.
 """
 
 import argparse
