@@ -16,7 +16,7 @@ def project(signals: np.ndarray, basis: np.ndarray) -> np.ndarray:
 
 @kernel
 def _real_products(channels: np.ndarray, basis: np.ndarray) -> np.ndarray:
-    """Return (count, 2, padded rank). BLAS has no complex-by-real product, and takes twice as long."""
+    """Return (count, 2, padded rank). BLAS has no complex-by-real product; two real ones are slower."""
     count, (pulses, rank) = len(channels), basis.shape
     vectors = -(-rank // WIDTH)
     columns, parts = zero_rows(vectors * pulses), np.empty((count, 2, vectors * WIDTH), np.float32)
