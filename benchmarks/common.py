@@ -2,14 +2,11 @@
 
 import time
 from collections.abc import Callable
-from typing import TypeVar
 
 import numpy as np
 
 import mrfnotes as mrf
 from mrfnotes.physics.noise import add_noise, noise_sd_for_power_snr
-
-Result = TypeVar("Result")
 
 
 def seconds(work: Callable[[], object], repeats: int = 3) -> float:
@@ -39,7 +36,7 @@ def print_header(*names: str) -> None:
     print("|---" * len(names) + "|")
 
 
-def timed(work: Callable[[], Result]) -> tuple[float, Result]:
+def timed[Result](work: Callable[[], Result]) -> tuple[float, Result]:
     """Return the wall time of a single call, and its result."""
     start = time.perf_counter()
     result = work()

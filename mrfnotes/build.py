@@ -135,7 +135,7 @@ def _parse(name: str, text: str, default: Any) -> Any:
         return text
     try:
         value = ast.literal_eval({"true": "True", "false": "False", "none": "None"}.get(text.lower(), text))
-    except (ValueError, SyntaxError):
+    except ValueError, SyntaxError:
         value = text
     if default is None:
         return value

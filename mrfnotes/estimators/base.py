@@ -11,7 +11,7 @@ from mrfnotes.physics.threads import in_threads
 from mrfnotes.physics.values import real_values, require
 
 #: An estimate: for each quantity, an array shaped like the voxels.
-Maps = dict[str, np.ndarray]
+type Maps = dict[str, np.ndarray]
 
 
 class Estimator:

@@ -21,7 +21,7 @@ _CHUNK_ATOMS = 1024
 _TILE_VOXELS = 512
 _SCREEN_RANK = 64
 _ROUNDING = 1e-5  # of a squared norm or product in float32, with room to spare
-_Match = tuple[np.ndarray, np.ndarray, np.ndarray]  # each row's best |dᴴy|², its atom, and its M0
+type _Match = tuple[np.ndarray, np.ndarray, np.ndarray]  # each row's best |dᴴy|², its atom, and its M0
 
 
 class Dictionary(Estimator):

@@ -18,7 +18,7 @@ from .backend import adopt, keras
 from .base import Estimator, Maps
 
 ops = keras.ops
-Tensor = Any  # of whichever backend Keras runs on
+type Tensor = Any  # of whichever backend Keras runs on
 
 _CHUNK = 8192
 
@@ -171,7 +171,7 @@ class PaperNetwork(Estimator):
         state: dict[str, Any] = {f"adam_{index}": value for index, value in enumerate(self._adam_state)}
         np.savez(file, *self.model.get_weights(), losses=self.losses, **state)
 
-    def load(self, file: Path | IO[bytes]) -> "PaperNetwork":
+    def load(self, file: Path | IO[bytes]) -> PaperNetwork:
         """Take on what a network of the same shape saved."""
         with np.load(file) as stored:
             self.model.set_weights([stored[f"arr_{index}"] for index in range(len(self.model.weights))])

@@ -29,7 +29,7 @@ class Data:
     noise_sd: np.ndarray | None  # if the user gave it
     noise_floor: np.ndarray  # σ, given or estimated, for magnitudes
 
-    def first(self, pulses: int) -> "Data":
+    def first(self, pulses: int) -> Data:
         freedom = self.freedom * pulses // self.reduced.shape[1]
         return replace(self, reduced=self.reduced[:, :pulses].copy(), freedom=freedom)
 
@@ -48,14 +48,14 @@ class Fits:
     #: Along each parameter, the distance to the farthest other minimum that fits about as well.
     reach: np.ndarray
 
-    def __getitem__(self, rows: np.ndarray) -> "Fits":
+    def __getitem__(self, rows: np.ndarray) -> Fits:
         return Fits(*(getattr(self, field.name)[rows] for field in fields(self)))
 
-    def __setitem__(self, rows: np.ndarray, other: "Fits") -> None:
+    def __setitem__(self, rows: np.ndarray, other: Fits) -> None:
         for field in fields(self):
             getattr(self, field.name)[rows] = getattr(other, field.name)
 
-    def interleaved(self, other: "Fits") -> "Fits":
+    def interleaved(self, other: Fits) -> Fits:
         both = self[np.arange(len(self.voxel)).repeat(2)]
         both[np.arange(1, len(both.voxel), 2)] = other
         return both

@@ -36,7 +36,7 @@ class SignalModel:
         assert self.basis is not None
         return np.ascontiguousarray(self.basis.T)  # BLAS reads this layout sooner
 
-    def first(self, pulses: int) -> "SignalModel":
+    def first(self, pulses: int) -> SignalModel:
         """Return the simulator for only the first pulses of the train."""
         problem = copy(self.problem)
         problem.train = first_pulses(problem.train, pulses)

@@ -11,7 +11,7 @@ from mrfnotes.physics.lanes import WIDTH, inlined, kernel, load, spread, store, 
 _TOLERANCE = 3e-4  # along each axis, of the signal's norm: a seventh of the noise at power SNR 100
 _MAX_NODES = 200_000
 
-Simulator = Callable[[np.ndarray], np.ndarray]
+type Simulator = Callable[[np.ndarray], np.ndarray]
 
 
 class Spline(NamedTuple):

@@ -11,7 +11,7 @@ from matplotlib.image import AxesImage
 
 from .style import LABELS
 
-Limits = tuple[float, float]
+type Limits = tuple[float, float]
 
 # Without its ends, which are both nearly black: a value past the scale must still show its sign.
 _SIGNED = ListedColormap(cm.vik(np.linspace(0.08, 0.92, 255)))

@@ -48,7 +48,7 @@ def finding(text: str) -> None:
     display(output["data"], metadata=output["metadata"], raw=True)
 
 
-def table(frame: "pd.DataFrame", text: str, digits: int = 1) -> None:
+def table(frame: pd.DataFrame, text: str, digits: int = 1) -> None:
     """Show a table with the caption ``text``, its floats rounded to ``digits`` decimals."""
     html = frame.to_html(float_format=lambda value: f"{value:,.{digits}f}", na_rep="–", border=0)
     display({"text/html": re.sub(r"\n\s*", "", html)}, raw=True)

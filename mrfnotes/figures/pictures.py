@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 
 from .page import caption
 
-Controls = Mapping[str, Sequence[Any]]
+type Controls = Mapping[str, Sequence[Any]]
 
 #: The text form of every picture. It is all that a committed chapter keeps of one.
 PLACEHOLDER = "[Run this cell to draw its figure]"

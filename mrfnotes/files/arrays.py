@@ -26,7 +26,7 @@ MAX_VOXELS = 512**3
 _PIECE_BYTES = 2**24
 
 #: Given the runs' starts and their one length, counted in values, returns them as (runs, length).
-RunReader = Callable[[Sequence[int], int], np.ndarray]
+type RunReader = Callable[[Sequence[int], int], np.ndarray]
 
 
 @dataclass(frozen=True)

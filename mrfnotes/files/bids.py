@@ -54,7 +54,7 @@ class Derivative:
     entities: tuple[str, ...]  # such as ("sub-01", "ses-2", "run-1")
 
     @classmethod
-    def for_scan(cls, root: str | Path, series: Path, subject: str | None = None) -> "Derivative":
+    def for_scan(cls, root: str | Path, series: Path, subject: str | None = None) -> Derivative:
         """Name the results after the series. Without a subject label, its file name becomes one."""
         stem = series.name.split(".")[0]
         labels = dict(re.findall(r"(?:^|_)(sub|ses|acq|ce|rec|run)-([A-Za-z0-9]+)(?=_|$)", stem))

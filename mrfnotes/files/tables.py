@@ -11,7 +11,7 @@ from .errors import reading
 
 MAX_TABLE_BYTES = 5_000_000
 
-Row = tuple[int, list[str]]  # a line's number in the file, and its cells
+type Row = tuple[int, list[str]]  # a line's number in the file, and its cells
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?|\d*[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
 _COMMENT = r"^\s*(%|#(?!N/A|[A-Z/0]+[!?]))"  # but not a spreadsheet's error, such as #DIV/0!

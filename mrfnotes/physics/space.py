@@ -7,7 +7,7 @@ import numpy as np
 
 from mrfnotes.physics.values import PARAMETERS, tissue_values
 
-Extent = float | tuple[float, float]
+type Extent = float | tuple[float, float]
 
 
 @dataclass(frozen=True)

@@ -4,17 +4,14 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from typing import TypeVar
 
 from numba import config
 from threadpoolctl import ThreadpoolController
 
-Result = TypeVar("Result")
-
 _controller = cache(ThreadpoolController)
 
 
-def in_threads(work: Callable[[slice], Result], count: int, batch: int) -> list[Result]:
+def in_threads[Result](work: Callable[[slice], Result], count: int, batch: int) -> list[Result]:
     """Call ``work`` on slices of ``range(count)``. The variable NUMBA_NUM_THREADS limits the threads."""
     parts = [slice(start, min(start + batch, count)) for start in range(0, count, batch)]
     if len(parts) <= 1 or threading.current_thread().name.startswith(__name__):

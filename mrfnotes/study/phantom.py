@@ -43,7 +43,7 @@ class Phantom:
         image[self.head] = values
         return image
 
-    def thinned(self, max_voxels: int) -> "Phantom":
+    def thinned(self, max_voxels: int) -> Phantom:
         """Keep every n-th row and column, with the least n that leaves at most ``max_voxels``."""
         if max_voxels < 1:
             raise ValueError(f"the number of voxels must be positive, not {max_voxels}")

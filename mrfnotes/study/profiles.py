@@ -34,7 +34,7 @@ def load_profile(name: str) -> Profile:
     return Profile(name, networks=networks, **table)
 
 
-def what_ran(profile: Profile) -> "pd.DataFrame":
+def what_ran(profile: Profile) -> pd.DataFrame:
     """Return a table of this profile's settings beside the paper's."""
     import pandas as pd
 

@@ -31,7 +31,7 @@ RECIPES = (
 
 def untrained_network(
     name: str, profile: Profile, sequence: PulseSequence | None = None, seed: int = 0
-) -> "PaperNetwork":
+) -> PaperNetwork:
     """Return M1 or M2, whichever the paper uses for this sequence, at the profile's widths."""
     from ..estimators.paper_networks import PaperNetwork
 
@@ -57,7 +57,7 @@ def paper_training(
     return Training(sequence_for(name, sequence), paper_space(name), *sets, noise, settings, seed)
 
 
-def paper_network(*args: Any, **keywords: Any) -> "PaperNetwork":
+def paper_network(*args: Any, **keywords: Any) -> PaperNetwork:
     """Return M1 or M2, trained. The arguments are those of ``paper_training``."""
     return paper_training(*args, **keywords).network()
 
@@ -107,7 +107,7 @@ def _is_another_phantom(parameters: Mapping[str, Any]) -> bool:
     return any(paths + others) or parameters.get("snr", snr) != snr
 
 
-def trained_estimator(sequence: PulseSequence, space: Space, **options: Any) -> "HybridEstimator":
+def trained_estimator(sequence: PulseSequence, space: Space, **options: Any) -> HybridEstimator:
     """Return ``mrfnotes.train(sequence, space, **options)``."""
     from .. import load_estimator, train
 

@@ -63,7 +63,7 @@ class Training:
         done = len(np.load(BytesIO(state))["losses"]) if state else 0
         return (self.settings["epochs"] - done) * self.settings["steps_per_epoch"]
 
-    def network(self) -> "PaperNetwork":
+    def network(self) -> PaperNetwork:
         """Return the trained network, first running in this process whatever legs the cache lacks."""
         state = self.state()
         with tqdm(total=self.steps_left(state), unit="step", leave=False, delay=30) as progress:
@@ -104,13 +104,13 @@ class Training:
                 break
         return (ends[-1] - ends[0]) / (2 * steps)
 
-    def _restored(self, state: bytes) -> "PaperNetwork":
+    def _restored(self, state: bytes) -> PaperNetwork:
         from ..estimators.paper_networks import PaperNetwork
 
         network = PaperNetwork(self.sequence, self.space, self.settings["hidden"], self.seed)
         return network.load(BytesIO(state)) if state else network
 
-    def _train(self, network: "PaperNetwork", pause: Any) -> None:
+    def _train(self, network: PaperNetwork, pause: Any) -> None:
         settings = {name: value for name, value in self.settings.items() if name != "hidden"}
         network.train(self.tissues, self.test_tissues, self.noise, **settings, pause=pause)
 

@@ -21,6 +21,7 @@ PATIENCE_MS = 180_000  # a first run compiles the simulator
 def lab(tmp_path):
     """Yield the server's address, and the page that `make lab` would open in the reader's browser."""
     shutil.copytree(ROOT / "book", tmp_path / "book")  # JupyterLab saves what it runs
+    shutil.copy(ROOT / ".python-version", tmp_path)
     folders = {f"JUPYTER_{kind}_DIR": str(tmp_path / kind) for kind in ("CONFIG", "DATA", "RUNTIME")}
     options = "--no-browser --allow-root --ip=127.0.0.1 --port=0 --LabApp.extension_manager=readonly"
     options += " --LabApp.news_url=None --LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"
