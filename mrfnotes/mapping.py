@@ -81,7 +81,8 @@ def map_scan(
     if not chosen.any():
         raise ValueError(f"{mask}: the mask is empty")
     known = {} if b0_map is None else {"b0_hz": read_b0_map(b0_map, layout)}
-    known |= {} if b1_map is None else {"b1": read_b1_map(b1_map, layout, chosen)}
+    if b1_map is not None:
+        known["b1"], b1_note = read_b1_map(b1_map, layout, chosen)
     settings = _settings(unknown or {}, fixed or {}, known)
 
     with open_scan(layout, phase, folder.scratch, progress) as scan:
@@ -94,6 +95,7 @@ def map_scan(
             _check_reusable(saved, magnitude, vectors, known, settings)
         space = saved.space if saved else _space(seq, settings, known, chosen)
         notes = _about_series(scan, layout, magnitude) + _assumptions(seq, space, known)
+        notes += [] if b1_map is None else [b1_note]
         notes += _set_aside(chosen, known, space)
         model = saved or train(
             seq,
@@ -144,7 +146,9 @@ def _layout(series: File, seq: PulseSequence, vectors: np.ndarray | None, time_a
     if vectors is not None:
         return find_layout(array, vectors.shape[1], f"the basis's rank, {vectors.shape[1]}", time_axis)
     meaning = f"the sequence's {seq.pulses} pulses"
-    if seq.pulses not in array.shape:
+    if seq.pulses not in array.shape and seq.pulses - 1 in array.shape:  # Cutting the end could shift it.
+        meaning += ", which are one too many. Does a table start with a count, or with pandas' heading 0?"
+    elif seq.pulses not in array.shape:
         meaning += (
             ". For fewer frames than pulses, add pulses = N to the sequence file if they are the first N. "
             "For subspace coefficients, pass --basis"

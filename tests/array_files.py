@@ -5,7 +5,7 @@ import nibabel
 import numpy as np
 import scipy.io
 
-FORMATS = ["nii", "nii.gz", "npy", "fortran.npy", "npz", "mat", "v73.mat", "cfl"]
+FORMATS = ["nii", "nii.gz", "npy", "fortran.npy", "npz", "mat", "v73.mat", "cfl", "img"]
 
 
 def save(path, array, affine=None, **others):
@@ -13,6 +13,8 @@ def save(path, array, affine=None, **others):
     name = path.name
     if ".nii" in name:
         nibabel.Nifti1Image(array, np.eye(4) if affine is None else affine).to_filename(path)
+    elif ".img" in name:
+        nibabel.Nifti1Pair(array, np.eye(4) if affine is None else affine).to_filename(path)
     elif name.endswith(".npy"):
         np.save(path, np.asarray(array, order="F" if "fortran" in name else "C"))
     elif name.endswith(".npz"):

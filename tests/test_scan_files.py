@@ -1,16 +1,20 @@
 """Series, masks and field maps: every format and layout gives the same signals, or a named refusal."""
 
 import gzip
+import json
 import tracemalloc
 
+import h5py
 import nibabel
 import numpy as np
 import pytest
 from array_files import FORMATS, save
 
+import mrfnotes as mrf
 from mrfnotes.files import scan as scan_module
 from mrfnotes.files.arrays import open_array, read_array
 from mrfnotes.files.scan import find_layout, open_scan, read_b0_map, read_b1_map, read_basis
+from mrfnotes.physics.noise import add_noise
 
 FRAMES = 70
 GRID = (5, 4, 3)
@@ -31,8 +35,10 @@ def read(path, phase=None, time_axis=None):
     return scan.kind, np.stack([layout.image(frame) for frame in rows.T], axis=-1)
 
 
-@pytest.mark.parametrize("ending", FORMATS)
-@pytest.mark.parametrize("time_axis", [0, 1, 2, 3])
+@pytest.mark.parametrize(
+    ("ending", "time_axis"),
+    [(ending, axis) for ending in FORMATS for axis in ([3] if ending == "cfl" else range(4))],
+)
 def test_every_format_and_time_axis_gives_the_same_signals(tmp_path, monkeypatch, ending, time_axis):
     monkeypatch.setattr(scan_module, "BLOCK_VALUES", 11 * FRAMES)  # blocks that divide no axis evenly
     kind, series = read(save(tmp_path / f"s.{ending}", np.moveaxis(SERIES, -1, time_axis)))
@@ -47,6 +53,7 @@ def test_every_format_and_time_axis_gives_the_same_signals(tmp_path, monkeypatch
         ("nii", (20, 1, 3, FRAMES), (20, 1, 3)),
         ("cfl", (20, 3, 1, 1, 1, FRAMES), (20, 3, 1)),
         ("cfl", (5, 4, 1, 1, 1, FRAMES, *[1] * 7, 3), (5, 4, 3)),
+        ("cfl", (1, 20, 3, 1, 1, FRAMES), (1, 20, 3)),
         ("npy", (1, 5, 4, 3, FRAMES), (5, 4, 3)),
         ("npy", (60, FRAMES), (60, 1, 1)),
     ],
@@ -132,6 +139,10 @@ def test_two_fitting_axes_ask_for_the_option(tmp_path):
         ("s.npy", np.ones((2, 3, 4, 8, FRAMES)), "coils"),
         ("s.cfl", np.ones((2, 3, 1, 8, 1, FRAMES)), "coils"),
         ("s.nii", np.ones((2, 3, 1, FRAMES, 8)), "coils"),
+        ("s.nii", np.ones((1, 3, 2, FRAMES, 8)), "coils"),
+        ("s.cfl", np.ones((1, 6, 7, 4, 1, FRAMES)), "axis 3 has length 4, but BART .* coils on 3"),
+        ("s.cfl", np.ones((6, 7, FRAMES, 4)), "axis 3 has length 4"),
+        ("s.cfl", np.ones((1, 6, 7, 1, 2, FRAMES)), "axis 4 has length 2"),
         ("s.npy", np.ones((2, 3, FRAMES - 1)), "no axis"),
         ("s.npy", np.ones((0, 3, FRAMES)), "empty"),
         ("s.npy", np.zeros((2, FRAMES)), "every voxel is zero"),
@@ -188,8 +199,14 @@ def test_b1_as_ratio_or_per_cent_with_holes(tmp_path, ending, scale):
     layout = layout_of(save(tmp_path / "s.npy", SERIES))
     b1 = np.linspace(0.7, 1.3, 60).reshape(GRID)
     b1[0, 0, :2] = 0, np.nan
-    found = read_b1_map(save(tmp_path / f"b.{ending}", scale * b1), layout, np.ones(60, bool))
+    found, note = read_b1_map(save(tmp_path / f"b.{ending}", scale * b1), layout, np.ones(60, bool))
     np.testing.assert_allclose(layout.image(found), np.where(b1 > 0, b1, np.nan), rtol=1e-6)
+    assert note.endswith(
+        {
+            1: "a ratio of the nominal angle, with median 1.01.",
+            100: "per cent of the nominal angle, with median 101.",
+        }[scale]
+    )
 
 
 @pytest.mark.parametrize(
@@ -207,12 +224,162 @@ def test_a_wrong_b1_map_is_refused(tmp_path, b1, affine, cause):
         read_b1_map(save(tmp_path / "b.nii", b1, affine), layout, np.ones(60, bool))
 
 
-def test_a_field_map_in_radians_a_second_becomes_hertz(tmp_path):
+def b1_with_sidecar(folder, value, sidecar):
+    (folder / "b.json").write_text(sidecar)
+    layout = layout_of(save(folder / "s.nii", SERIES))
+    return read_b1_map(save(folder / "b.nii.gz", np.full(GRID, value)), layout, np.ones(60, bool))[0]
+
+
+@pytest.mark.parametrize(
+    ("value", "unit"), [(80.0, "percent"), (80.0, " % "), (0.8, "Ratio"), (80.0, "arbitrary"), (0.8, None)]
+)
+def test_a_b1_map_whose_sidecar_agrees(tmp_path, value, unit):
+    np.testing.assert_allclose(b1_with_sidecar(tmp_path, value, json.dumps({"Units": unit})), 0.8)
+
+
+@pytest.mark.parametrize(
+    ("value", "sidecar", "cause"),
+    [
+        (80.0, '{"Units": "degree"}', "in 'degree'. Divide it by its nominal value"),
+        (1.5, '{"units": "uT"}', "in 'ut'"),
+        (80.0, '{"Units": "ratio"}', "median is 80, but its sidecar says 'ratio'"),
+        (0.8, '{"Units": "percent"}', "median is 0.8, but its sidecar says 'percent'"),
+        (80.0, '{"Units": "deg", "Units": "%"}', "b.json: Units is given twice"),
+        (80.0, '[{"Units": "deg"}]', "b.json: .*one JSON object"),
+        (80.0, '{"Units": "deg",}', "b.json: .*line 1"),
+    ],
+)
+def test_a_b1_map_whose_sidecar_disagrees(tmp_path, value, sidecar, cause):
+    with pytest.raises(ValueError, match=cause):
+        b1_with_sidecar(tmp_path, value, sidecar)
+
+
+@pytest.mark.parametrize(
+    ("file", "name"),
+    [
+        ("f.nii.gz", "f.nii.gz"),
+        ("f.img", "f.hdr"),
+        ("f.npy", "~/f.npy"),
+        ("f.mat", "f.mat:images"),
+        ("f.cfl", "f"),
+    ],
+)
+def test_the_sidecar_of_a_b0_map_is_found_however_the_map_is_named(tmp_path, monkeypatch, file, name):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
     layout = layout_of(save(tmp_path / "s.nii", SERIES))
-    (tmp_path / "f.json").write_text('{"Units": "rad/s"}')
-    np.testing.assert_allclose(
-        read_b0_map(save(tmp_path / "f.nii.gz", np.full(GRID, -20 * np.pi)), layout), -10
-    )
+    save(tmp_path / file, np.full(GRID, -20 * np.pi))
+    (tmp_path / "f.json").write_text('{"units": "rad/s"}')
+    np.testing.assert_allclose(read_b0_map(name, layout), -10)
+    (tmp_path / "f.json").write_text('{"Units": "ppm"}')
+    with pytest.raises(ValueError, match="in 'ppm'. Convert it to Hz"):
+        read_b0_map(name, layout)
+
+
+def test_radians_that_span_just_two_are_told_from_half_turns_by_their_sidecar(tmp_path):
+    angles = np.angle(SERIES) / np.pi
+    (tmp_path / "p.json").write_text('{"Units": "rad"}')
+    series = read(save(tmp_path / "m.nii", np.abs(SERIES)), save(tmp_path / "p.nii", angles))[1]
+    np.testing.assert_allclose(np.angle(series), angles, atol=1e-5)
+
+
+def test_a_nifti_pair_goes_by_either_name_and_needs_both(tmp_path):
+    affine = np.diag([2, 2, 5, 1])
+    for image, header in ("a.img", "a.hdr"), ("b.img.gz", "b.hdr.gz"):
+        save(tmp_path / image, SERIES, affine)
+        np.testing.assert_array_equal(read(tmp_path / header)[1], SERIES)
+        np.testing.assert_array_equal(open_array(tmp_path / image).header.get_best_affine(), affine)
+    (tmp_path / "a.img").rename(tmp_path / "c.img")
+    with pytest.raises(ValueError, match="needs its values beside it"):
+        read(tmp_path / "a.hdr")
+    with pytest.raises(ValueError, match="needs its NIfTI header"):
+        read(tmp_path / "c.img")
+
+
+def test_an_analyze_mask_needs_only_the_grid(tmp_path):
+    layout = layout_of(save(tmp_path / "s.nii", SERIES))
+    nibabel.AnalyzeImage(SERIES.real[..., 0], np.eye(4)).to_filename(tmp_path / "m.img")
+    np.testing.assert_array_equal(layout.image(layout.voxels(tmp_path / "m.hdr")), SERIES.real[..., 0])
+
+
+@pytest.mark.parametrize(("dtype", "scale"), [("i2", 1e3), (">i2", 1e3), ("i4", 1e8), (">f4", 1e3)])
+def test_complex_integers_in_a_v73_file(tmp_path, dtype, scale):
+    values = np.round(SERIES.astype(complex) * scale)
+    with h5py.File(tmp_path / "s.mat", "w") as file:
+        file["images"] = np.rec.fromarrays([values.real.T, values.imag.T], [("real", dtype), ("imag", dtype)])
+    np.testing.assert_array_equal(read_array(tmp_path / "s.mat"), values)
+
+
+FISP = mrf.PulseSequence("fisp", 10 + 50 * np.sin(np.linspace(0, 8, FRAMES)) ** 2, 15, 2, 18)
+#: Four coils around a slice of 12 x 11 voxels.
+X, Y = np.mgrid[-1:1:12j, -1:1:11j][..., None]
+COILS = np.exp(-(np.abs(X + 1j * Y - 1j ** np.arange(4)) ** 2) / 2 + 1j * (X + np.arange(4)))
+SLAB = np.array([0.3, 0.7, 1, 0.7, 0.3])
+
+
+def imaged(gains, tissues=(12, 11, 1)):
+    """Return a noisy series (12, 11, gains, time) of random tissues that broadcast over its grid."""
+    drawn = mrf.Space((300, 2000), (30, 200)).sample(np.prod(tissues), 0)
+    signals = mrf.simulate(FISP, **drawn).reshape(*tissues, FRAMES)
+    return add_noise(signals * np.ones((12, 11, 1, 1)) * gains[..., None] * np.exp(0.7j), 0.005, 1)
+
+
+@pytest.mark.parametrize("ending", ["npy", "nii", "mat"])
+@pytest.mark.parametrize(
+    "arranged", [np.copy, np.abs, lambda s: np.moveaxis(s, 2, 0), lambda s: np.moveaxis(s, 2, 3)]
+)
+def test_coils_are_not_taken_for_slices(tmp_path, ending, arranged):
+    with pytest.raises(ValueError, match="the 4 slices share each voxel's fingerprint, .* coils"):
+        read(save(tmp_path / f"s.{ending}", arranged(imaged(COILS))))
+
+
+@pytest.mark.parametrize("axis", [0, 2, 3])
+def test_real_and_imaginary_parts_are_not_taken_for_slices(tmp_path, axis):
+    series = imaged(np.ones(1))[:, :, 0]
+    with pytest.raises(ValueError, match="real and imaginary parts. Join them"):
+        read(save(tmp_path / "s.npy", np.stack([series.real, series.imag], axis)))
+
+
+@pytest.mark.parametrize(
+    ("gains", "tissues", "form"),
+    [
+        (SLAB, (1, 1, 1), np.copy),  # a uniform phantom
+        (np.exp(1j * np.arange(5)), (12, 11, 1), np.copy),  # tubes
+        (np.array([0, 1, 1, 1, 0]), (12, 11, 1), np.copy),  # tubes that end
+        (np.array([0, 0, 1, 0, 0]), (12, 11, 1), np.abs),
+        (SLAB, (12, 11, 5), np.copy),
+        (np.abs(COILS[..., :1]) * SLAB, (1, 1, 5), np.copy),  # layers, shaded by one coil
+        (np.ones(2), (12, 11, 2), np.real),
+    ],
+)
+def test_true_slices_are_read(tmp_path, gains, tissues, form):
+    series = form(imaged(gains, tissues))
+    np.testing.assert_array_equal(read(save(tmp_path / "s.npy", series))[1], series)
+
+
+def test_a_noisy_background_neither_hides_coils_nor_feigns_them(tmp_path):
+    def in_air(series):
+        return save(tmp_path / "s.npy", add_noise(np.pad(series, [(6, 6), (6, 6), (0, 0), (0, 0)]), 0.02, 2))
+
+    assert read(in_air(imaged(SLAB, (1, 1, 1))))[0] == "complex"
+    with pytest.raises(ValueError, match="coils"):
+        read(in_air(imaged(COILS)))
+
+
+def test_slices_that_look_like_coils_are_read_once_they_are_declared(tmp_path):
+    series = imaged(SLAB)
+    np.testing.assert_array_equal(read(save(tmp_path / "b.cfl", series[:, :, :, None, None]))[1], series)
+    with pytest.raises(ValueError, match='thickness in s.json, as in {"SliceThickness": 5}'):
+        read(save(tmp_path / "s.npy", series))
+    (tmp_path / "s.json").write_text('{"SliceThickness": 5}')
+    np.testing.assert_array_equal(read(tmp_path / "s.npy")[1], series)
+
+
+def test_a_train_that_is_one_pulse_too_long_is_not_to_be_cut(tmp_path):
+    seq = mrf.PulseSequence("fisp", [0, *FISP.flip_deg], 15, 2, 18)
+    with pytest.raises(ValueError, match="pandas' heading 0") as refusal:
+        mrf.map_scan(save(tmp_path / "s.npy", SERIES), seq, tmp_path / "out")
+    assert "pulses =" not in str(refusal.value)
 
 
 def test_a_basis_either_way_round(tmp_path):

@@ -21,7 +21,7 @@ from tqdm import tqdm
 
 from .errors import reading
 
-ARRAY_ENDINGS = (".nii", ".nii.gz", ".npy", ".npz", ".mat", ".cfl", ".hdr")
+ARRAY_ENDINGS = (".nii", ".nii.gz", ".npy", ".npz", ".mat", ".cfl", ".hdr", ".img", ".img.gz", ".hdr.gz")
 MAX_VOXELS = 512**3
 _PIECE_BYTES = 2**24
 
@@ -99,8 +99,12 @@ def open_array(path: str | Path, name: str | None = None) -> StoredArray:
         elif ending == ".npy":
             with path.open("rb") as stream:
                 array = _npy(path, stream)
+        elif ending == ".cfl" or (ending == ".hdr" and path.with_suffix(".cfl").is_file()):
+            array = _cfl(path)
+        elif ending == ".hdr" and not path.with_suffix(".img").is_file():
+            raise ValueError("a header needs its values beside it: NIfTI's .img file, or BART's .cfl")
         else:
-            array = _nifti(path) if ".nii" in ending else _cfl(path)
+            array = _nifti(path)
         if array.dtype.kind not in "buifc":
             raise ValueError(f"the file holds values of type {array.dtype}, not numbers")
         if min(array.shape, default=1) < 1:
@@ -137,11 +141,17 @@ def _in_pieces(open_stream: Callable[[], Any]) -> Iterator[bytes]:
 
 
 def _nifti(path: Path) -> StoredArray:
-    image: Any = nibabel.load(path)
-    values = image.dataobj
-    pieces = partial(_in_pieces, partial(Opener, str(path))) if path.suffix.lower() == ".gz" else None
+    try:
+        image: Any = nibabel.load(path)
+    except nibabel.filebasedimages.ImageFileError:
+        if ".img" in path.name.lower():
+            raise ValueError("a .img file needs its NIfTI header beside it, as .hdr") from None
+        raise
+    values, data = image.dataobj, Path(image.file_map["image"].filename)
+    pieces = partial(_in_pieces, partial(Opener, str(data))) if data.suffix.lower() == ".gz" else None
+    header = image.header if "sform_code" in image.header else None  # Analyze's orientation is unreliable.
     scaling = (values.slope, values.inter)
-    return StoredArray(path, image.shape, values.dtype, "F", values.offset, scaling, image.header, pieces)
+    return StoredArray(data, image.shape, values.dtype, "F", values.offset, scaling, header, pieces)
 
 
 def _cfl(path: Path) -> StoredArray:
@@ -201,19 +211,21 @@ def _mat_variables(path: Path) -> dict[str, StoredArray]:
 def _hdf5_variables(path: Path) -> dict[str, StoredArray]:
     """List the arrays of a v7.3 MAT file: HDF5, with reversed axes and complex values as pairs."""
 
-    def pieces(key: str) -> Iterator[bytes]:
+    def pieces(key: str, dtype: np.dtype) -> Iterator[bytes]:
         with h5py.File(path) as file:
             step = (file[key].chunks or (1,))[0]  # so that each compressed chunk is unpacked once
             for start in range(0, len(file[key]), step):
-                yield file[key][start : start + step].tobytes()
+                yield file[key][start : start + step].astype(dtype, copy=False).tobytes()
 
     def visit(key: str, item: Any) -> None:
         text = item.attrs.get("MATLAB_class") in (b"char", "char")
         if isinstance(item, h5py.Dataset) and not (text or key[0] == "#" or "MATLAB_empty" in item.attrs):
-            pairs = item.dtype.names == ("real", "imag") and item.dtype[0].kind == "f"
-            dtype = np.dtype(f"{item.dtype[0].byteorder}c{item.dtype.itemsize}") if pairs else item.dtype
+            dtype = stored = item.dtype
+            if dtype.names == ("real", "imag"):  # NumPy has no complex integers.
+                dtype = np.result_type(dtype[0], np.complex64)
+                stored = np.dtype([(part, np.finfo(dtype).dtype) for part in ("real", "imag")])
             found[key.replace("/", ".")] = StoredArray(
-                path, item.shape[::-1], dtype, pieces=partial(pieces, key)
+                path, item.shape[::-1], dtype, pieces=partial(pieces, key, stored)
             )
 
     found: dict[str, StoredArray] = {}

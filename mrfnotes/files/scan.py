@@ -1,6 +1,5 @@
 """A series of images, read a block of voxels at a time, and the masks and field maps that go with it."""
 
-import json
 import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -14,13 +13,25 @@ import numpy as np
 from ..physics.subspace import checked_basis
 from ..physics.threads import in_threads
 from .arrays import MAX_VOXELS, RunReader, StoredArray, open_array, progress_bar, read_array
+from .channels import MAX_CHANNELS, holds_channels
 from .errors import reading
+from .sidecars import sidecar_of, stated
 
 BLOCK_VALUES = 2**24
 _BART_SLICE_AXIS = 13
 #: One turn of phase as scanners and converters store it: turns, half turns, degrees, 12 bits unsigned,
 #: milliradians, 13 bits signed and 16 bits.
 _PHASE_TURNS = (1.0, 2.0, 360.0, 4096.0, 2000 * math.pi, 8192.0, 65536.0)
+_STATED_TURNS = dict.fromkeys(("rad", "radian", "radians"), 2 * math.pi)
+_STATED_TURNS |= dict.fromkeys(("deg", "degree", "degrees"), 360.0)
+#: What a B1 map holds at the nominal flip angle, by its sidecar's unit. BIDS calls per cent "arbitrary"
+#: too, and "p.u." is both "per unit" and "per cent units", so those leave it to the median.
+_B1_UNITS: dict[str, tuple[int, ...]] = {
+    **dict.fromkeys(("%", "percent", "per cent", "percentage"), (100,)),
+    **dict.fromkeys(("ratio", "fraction", "factor"), (1,)),
+    **dict.fromkeys(("", "arbitrary", "a.u.", "au", "p.u.", "pu", "n/a", "relative"), (1, 100)),
+    **dict.fromkeys(("1", "none", "unitless", "dimensionless"), (1, 100)),
+}
 
 
 @dataclass(frozen=True)
@@ -62,11 +73,17 @@ def find_layout(array: StoredArray, frames: int, meaning: str, time_axis: int | 
                 f"--time-axis {time_axis} doesn't fit {meaning}: in shape {shape}, axis {fits[0]} does"
             )
         others = [i for i, size in enumerate(shape) if size > 1 and i != axis]
-        # When the first three axes are kept for space, as in NIfTI and BART, a later one is not a slice.
-        later = [i for i in others if i >= 3 and i != _BART_SLICE_AXIS] if axis >= 3 and shape[0] > 1 else []
-        if later or len(others) > 3:
+        later = [i for i in others if i >= 3 and i != _BART_SLICE_AXIS]
+        if later and array.path.suffix == ".cfl":
             raise ValueError(
-                f"shape {shape} has an axis beyond space and time, probably coils. Combine them first"
+                f"its axis {later[0]} has length {shape[later[0]]}, but BART keeps space on axes 0 to 2 and "
+                "slices on 13, and has coils on 3 and maps on 4. Combine them, or move the axis"
+            )
+        # When the first three axes are kept for space, as in NIfTI, a later one is not a slice.
+        if len(others) > 3 or (later and axis >= 3 and (shape[0] > 1 or array.header is not None)):
+            raise ValueError(
+                f"shape {shape} has an axis beyond space and time, probably coils, or real and imaginary "
+                "parts. Combine them first"
             )
         grid = [size for i, size in enumerate(shape) if i != axis]
         if math.prod(grid) > MAX_VOXELS:
@@ -83,7 +100,9 @@ class Scan:
     ``brightness`` is each voxel's mean magnitude, and ``phase_turn`` the phase file's value for 2 pi.
     """
 
-    def __init__(self, layout: Layout, values: RunReader, phase: RunReader | None, progress: bool) -> None:
+    def __init__(
+        self, layout: Layout, values: RunReader, phase: RunReader | None, phase_unit: str, progress: bool
+    ) -> None:
         self._layout, self._values, self._phase, self._progress = layout, values, phase, progress
         self.brightness = np.zeros(math.prod(layout.grid), np.float32)
         imaginary, negative, total, peak = False, 0.0, 0.0, 0.0
@@ -112,7 +131,7 @@ class Scan:
                 )
             if phase is not None and self.kind != "magnitude":
                 raise ValueError(f"with --phase this file must hold magnitudes, but it is {self.kind}")
-            self.phase_turn = None if phase is None else _phase_turn(low, high)
+            self.phase_turn = None if phase is None else _phase_turn(low, high, phase_unit)
         if phase is not None:
             self.kind = "complex"
 
@@ -127,6 +146,13 @@ class Scan:
                 rows = rows * (np.cos(angles) + 1j * np.sin(angles))
             rows = np.asarray(rows, np.complex64) if self.kind == "complex" else rows.real.astype(np.float32)
             yield voxels.start + keep, rows
+
+    def signals_of(self, numbers: np.ndarray) -> np.ndarray:
+        """Return the signals of a few voxels, in the order of their ``numbers``."""
+        chosen = np.zeros(len(self.brightness), bool)
+        chosen[numbers] = True
+        rows = np.concatenate([rows for _, rows in self.signals(chosen, "checking")])
+        return rows[np.unique(numbers, return_inverse=True)[1]]
 
     def _blocks(self, task: str) -> Iterator[tuple[slice, Callable[[RunReader], np.ndarray]]]:
         """Yield runs of voxels, each with a function that reads them as (slower axes, time, faster axes)."""
@@ -172,7 +198,13 @@ def open_scan(
     with ExitStack() as stack:
         values = stack.enter_context(array.opened(scratch, progress))
         phases = stack.enter_context(angles.opened(scratch, progress)) if angles else None
-        yield Scan(layout, values, phases, progress)
+        scan = Scan(layout, values, phases, stated(angles.path, "Units") if angles else "", progress)
+        if (doubt := _doubt_about_slices(scan, layout)) and not stated(array.path, "SliceThickness"):
+            raise ValueError(
+                f"{array.path}: in shape {array.shape}, {doubt}. If they are slices, state their "
+                f'thickness in {sidecar_of(array.path).name}, as in {{"SliceThickness": 5}}'
+            )
+        yield scan
 
 
 def read_basis(path: str | Path, pulses: int) -> np.ndarray:
@@ -186,27 +218,53 @@ def read_basis(path: str | Path, pulses: int) -> np.ndarray:
         raise ValueError(f"{path}: {error}") from None
 
 
-def read_b1_map(path: str | Path, layout: Layout, chosen: np.ndarray) -> np.ndarray:
-    """Read B1 as a ratio per voxel, from a map of ratios or per cent. Unmeasured voxels become NaN."""
-    b1 = layout.voxels(path)
+def read_b1_map(path: str | Path, layout: Layout, chosen: np.ndarray) -> tuple[np.ndarray, str]:
+    """Read B1 as a ratio per voxel, NaN where it is not measured, and a note on how it was read."""
+    b1, unit = layout.voxels(path), stated(open_array(path).path, "Units")
+    if unit not in _B1_UNITS:
+        raise ValueError(
+            f"{path}: its sidecar says that the B1 map is in {unit!r}. Divide it by its nominal value, "
+            'such as the mapping pulse\'s angle, and set "Units" to "ratio"'
+        )
     b1[~(np.isfinite(b1) & (b1 > 0))] = np.nan
     if np.isnan(b1[chosen]).all():
         raise ValueError(f"{path}: the B1 map is zero or NaN in every voxel to be mapped")
     median = np.nanmedian(b1[chosen])
-    if not (0.3 <= median <= 2 or 30 <= median <= 200):
-        raise ValueError(f"{path}: the B1 map's median is {median:g}, neither a ratio nor per cent. Scale it")
-    return b1 / 100 if median >= 30 else b1
+    for nominal in _B1_UNITS[unit]:
+        if 0.3 <= median / nominal <= 2:
+            read_as = "a ratio" if nominal == 1 else "per cent"
+            return (
+                b1 / nominal,
+                f"The B1 map is read as {read_as} of the nominal angle, with median {median:.3g}.",
+            )
+    fault = "neither a ratio nor per cent" if len(_B1_UNITS[unit]) > 1 else f"but its sidecar says {unit!r}"
+    raise ValueError(f"{path}: the B1 map's median is {median:g}, {fault}. Scale it")
 
 
 def read_b0_map(path: str | Path, layout: Layout) -> np.ndarray:
     """Read B0 in Hz per voxel. A BIDS sidecar beside the map may say that it is in rad/s."""
-    b0, units = layout.voxels(path), "Hz"
-    if (sidecar := Path(str(path).removesuffix(".gz")).with_suffix(".json")).is_file():
-        with reading(sidecar):
-            units = json.loads(sidecar.read_text(encoding="utf-8-sig")).get("Units", units)
-            if units.lower() not in ("hz", "rad/s"):
-                raise ValueError(f"the B0 map is in {units!r}. Convert it to Hz")
-    return b0 if units.lower() == "hz" else b0 / (2 * np.pi)
+    b0, unit = layout.voxels(path), stated(open_array(path).path, "Units")
+    if unit not in ("", "hz", "hertz", "rad/s"):
+        raise ValueError(f"{path}: its sidecar says that the B0 map is in {unit!r}. Convert it to Hz")
+    return b0 / (2 * np.pi) if unit == "rad/s" else b0
+
+
+def _doubt_about_slices(scan: Scan, layout: Layout) -> str | None:
+    """Say what an axis of the grid holds, if that seems not to be space."""
+    array, real = layout.array, scan.kind == "signed real" and layout.array.dtype.kind != "c"
+    parts = "real and imaginary parts. Join them into complex numbers"
+    if real and array.shape[-1] == 2 and layout.time_axis != len(array.shape) - 1:
+        return f"the last axis seems to hold {parts}"
+    size = min(layout.grid)  # Channels are fewer than an image's rows and columns.
+    in_bart_order = array.path.suffix == ".cfl" and layout.time_axis > 3
+    if in_bart_order or not 1 < size <= MAX_CHANNELS:
+        return None
+    numbers, pair = layout.image(np.arange(len(scan.brightness))), real and size == 2
+    lines = np.moveaxis(numbers, layout.grid.index(size), -1).reshape(-1, size)
+    if not holds_channels(lines, scan.brightness, scan.signals_of, any_gain=pair):
+        return None
+    what = parts if pair else "coils. Combine them first"
+    return f"the {size} slices share each voxel's fingerprint, so they seem to be {what}"
 
 
 def _rows(block: np.ndarray, keep: np.ndarray) -> np.ndarray:
@@ -233,8 +291,10 @@ def _check_same_place(image: StoredArray, scan: StoredArray) -> None:
         raise ValueError(f"{image.path}: its affine is not the scan's, so it is on another grid. Resample it")
 
 
-def _phase_turn(low: float, high: float) -> float:
-    """Tell the unit of wrapped phase from its span, which noise stretches to one turn."""
+def _phase_turn(low: float, high: float, unit: str) -> float:
+    """Tell the unit of wrapped phase from its sidecar, or its span, which noise stretches to one turn."""
+    if 0 < high - low <= 1.001 * _STATED_TURNS.get(unit, 0):
+        return _STATED_TURNS[unit]
     for turn in _PHASE_TURNS:
         if 0.98 * turn <= high - low <= 1.001 * turn:
             return turn
