@@ -1,12 +1,11 @@
 """The file of a saved estimator: a NumPy archive of arrays, and a JSON header that describes them."""
 
 import json
-import zipfile
-import zlib
 from pathlib import Path
 
 import numpy as np
 
+from mrfnotes.archives import check_archive
 from mrfnotes.estimators.experts import Experts
 from mrfnotes.estimators.problem import Problem
 from mrfnotes.estimators.signal_model import SignalModel
@@ -48,21 +47,18 @@ def write_estimator(path: str | Path, model: SignalModel, experts: Experts) -> N
 def read_estimator(path: str | Path) -> tuple[SignalModel, Experts]:
     with open(path, "rb") as file:
         try:
-            # Every array is read whole, so the archive's checksums catch any damage.
-            arrays = dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
-            header = json.loads(arrays["header"].tobytes())
+            archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
+            header = json.loads(archive["header"].tobytes())  # first, as a scan given by mistake may be huge
+            check_archive(path)
             if header["format"] != FORMAT:
                 raise ValueError("its header names another format")
             if header["version"] == VERSION:
-                return _assemble(header, arrays)
-        except _DAMAGE as error:
+                return _assemble(header, dict(archive))
+        except Exception as error:  # NumPy, zipfile and JSON each have many ways to fail.
             raise ValueError(f"{path} is damaged, or is not a saved estimator ({error})") from None
     raise ValueError(
         f"{path} has format version {header['version']}; this mrfnotes reads {VERSION}: upgrade it"
     )
-
-
-_DAMAGE = (ValueError, KeyError, TypeError, OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)
 
 
 def _assemble(header: dict, arrays: dict[str, np.ndarray]) -> tuple[SignalModel, Experts]:

@@ -12,11 +12,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile
 
 import numpy as np
 from platformdirs import user_cache_path
 
+from ..archives import check_archive
 from ..resources import write_atomically
 
 _PACKAGE = Path(__file__).parent.parent
@@ -54,8 +54,9 @@ def entry(inputs: dict[str, Any]) -> Path:
 
 def read_entry(path: Path, read: Callable[[Path], Any]) -> Any:
     """Return ``read(path)``, or None if the file is missing, damaged or too old."""
-    with suppress(OSError, EOFError, ValueError, BadZipFile):
+    with suppress(Exception):  # NumPy fails in many ways on a damaged file.
         if path.stat().st_mtime >= float(os.environ.get("MRFNOTES_FRESH_SINCE") or 0):
+            check_archive(path)
             return read(path)
     return None
 
