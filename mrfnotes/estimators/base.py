@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from mrfnotes.physics.sequence import PulseSequence
 from mrfnotes.physics.threads import in_threads
-from mrfnotes.physics.values import real_values, require
+from mrfnotes.physics.values import real_values, require, unmasked
 
 #: An estimate: for each quantity, an array shaped like the voxels.
 type Maps = dict[str, np.ndarray]
@@ -36,7 +36,7 @@ class Estimator:
 
         ``known`` holds measured values, such as ``{"b1": b1_map}``, for an estimator trained to take them.
         ``noise_sd`` replaces the estimated noise level, where an estimator uses one.
-        Voxels that are zero, or hold NaN, come back as NaN with ``maps["valid"]`` false.
+        Voxels that are zero, or hold NaN or masked values, come back as NaN with ``maps["valid"]`` false.
         """
         signals = self._checked(signals)
         shape, length = signals.shape[:-1], signals.shape[-1]
@@ -79,7 +79,7 @@ class Estimator:
         return self._batch_values // length
 
     def _checked(self, signals: ArrayLike) -> np.ndarray:
-        array = np.asarray(signals)
+        array = unmasked(signals)
         if array.dtype.kind not in "iufc":
             raise ValueError(f"signals must be real or complex numbers, not {array.dtype}")
         length, unit = self.sequence.pulses, "pulses"
@@ -120,7 +120,7 @@ def _normalise(signals: np.ndarray, rows: np.ndarray, norms: np.ndarray) -> None
 
 
 def _per_voxel(name: str, values: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:
-    array = np.asarray(values)
+    array = unmasked(values)
     if array.dtype.kind not in "iuf":
         raise ValueError(f"{name} must hold real numbers, not {array.dtype}")
     try:

@@ -9,16 +9,26 @@ from numpy.typing import ArrayLike
 PARAMETERS = ("t1_ms", "t2_ms", "b0_hz", "b1", "inversion_efficiency", "diffusion_um2_per_ms")
 
 
+def unmasked(values: ArrayLike) -> np.ndarray:
+    """Return a plain array with NaN for masked numbers, where ``np.asarray`` would bare what lies beneath."""
+    array = np.ma.array(values, subok=False)
+    return (
+        np.where(array.mask, np.nan, array.data)
+        if array.mask.any() and array.dtype.kind in "iufc"
+        else array.data
+    )
+
+
 def real_values(name: str, values: ArrayLike) -> np.ndarray:
     """Return a float64 copy of ``values``, which must be real and finite."""
     try:
-        array = np.asarray(values)
+        array = unmasked(values)
     except ValueError:
         raise ValueError(f"{name} has rows of unequal lengths") from None
     if array.dtype.kind not in "iuf":
         raise ValueError(f"{name} must hold real numbers, not {values!r:.60}")
     if not np.isfinite(array).all():
-        raise ValueError(f"{name} holds NaN or infinite values")
+        raise ValueError(f"{name} holds NaN or infinite values, or masked ones")
     return array.astype(np.float64)
 
 
