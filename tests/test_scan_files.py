@@ -283,6 +283,16 @@ def test_radians_that_span_just_two_are_told_from_half_turns_by_their_sidecar(tm
     np.testing.assert_allclose(np.angle(series), angles, atol=1e-5)
 
 
+def test_endings_in_capitals(tmp_path):
+    save(tmp_path / "s.cfl", np.full(GRID, 2 * np.pi))
+    (tmp_path / "s.json").write_text('{"Units": "rad/s"}')
+    for path in list(tmp_path.iterdir()):
+        path.rename(path.with_suffix(path.suffix.upper()))
+    np.testing.assert_allclose(
+        read_b0_map(tmp_path / "s.HDR", layout_of(save(tmp_path / "t.npy", SERIES))), 1
+    )
+
+
 def test_a_nifti_pair_goes_by_either_name_and_needs_both(tmp_path):
     affine = np.diag([2, 2, 5, 1])
     for image, header in ("a.img", "a.hdr"), ("b.img.gz", "b.hdr.gz"):

@@ -25,6 +25,7 @@ GOOD = {"kind": "fisp", "flip_deg": [10, 20, 30], "tr_ms": 10, "te_ms": 2, "ti_m
         ({"te_ms": [2, 11, 2]}, "TE exceeds TR at pulse 1"),
         ({"te_ms": -1}, "te_ms must be zero or positive"),
         ({"ti_ms": -1}, "ti_ms must be zero or positive"),
+        ({"kind": "bssfp", "phase_deg": 180}, "For 0 and 180 in turn, leave it out"),
         ({"slice_profile": [0, 0]}, "zero everywhere"),
         ({"slice_profile": [30, 60]}, "relative to the nominal"),
         ({"kind": "bssfp", "spoiler_rad_per_mm": 10}, "no spoiler"),

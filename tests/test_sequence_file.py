@@ -45,6 +45,15 @@ def sequence(folder, **changes):
         "3T protocol\n5.5\n12\n30.25\n",
         "% made in MATLAB\n   5.5000000e+00\n# a remark, with 1 number\n   1.2000000E+01\n   3.0250000e+01\n",
         "FA,5.5,12,30.25\n",
+        "5.5 # lobe 1\n12\n30.25 % lobe 2\n",
+        "5.5,lobe 1 of 5\n12,\n30.25,lobe 2 of 5\n",
+        "5.5\tlobe 1 of 5\n12\tlobe 1 of 5\n30.25\tlobe 2 of 5\n",
+        "2024-03-05\n5.5\n12\n30.25\n",
+        "05.03.2024 10:30\n5,5\n12\n30,25\n",
+        "5,5   lobe\n12,0   lobe\n30,25   lobe\n",
+        '"5,5";"12,0";"30,25"\n',
+        "Scan 7, run 2\n5.5\n12\n30.25\n",
+        "5 March 2024\n3 pulses\n5.5 12 30.25\n",
     ],
 )
 def test_a_lone_series_is_read_however_it_is_written(tmp_path, text):
@@ -64,6 +73,17 @@ def test_a_lone_series_is_read_however_it_is_written(tmp_path, text):
         "TR,10,11,12\nFA,5.5,12,30.25\n",
         "TR;10;11;12\nFA;5,5;12;30,25\n",
         "FA\n5,5\n12,0\n30,25\n",
+        "FA, deg\n5,5\n12,0\n30,25\n",
+        "FA,note\n5.5,lobe 1 of 5\n12,lobe 1 of 5\n30.25,lobe 2 of 5\n",
+        "FA;note\n5,5;lobe 1 of 5\n12;lobe 1 of 5\n30,25;lobe 2 of 5\n",
+        "TR (ms),FA (deg)\n10,5.5\n11,12\n12,30.25\n",
+        "# TR [ms] FA [deg]\n10 5.5\n11 12\n12 30.25\n",
+        "FA_rad,FA\n0.1,5.5\n0.2,12\n0.5,30.25\n",
+        "Echo time FA\n2 5.5\n2 12\n2 30.25\n",
+        '"TR" "FA"\n"1" 10 5.5\n"2" 11 12\n"3" 12 30.25\n',
+        '"","FA"\n"1",5.5\n"2",12\n"3",30.25\n',
+        "\tFA\tTR\n0\t5.5\t10\n1\t12\t11\n2\t30.25\t12\n",
+        "2024-03-05\nFA\nTR,FA\n10,5.5\n11,12\n12,30.25\n",
         "TR (µs),FA\n10,5.5\n11,12\n12,30.25\n".encode("cp1252"),
     ],
 )
@@ -74,6 +94,31 @@ def test_a_named_series_is_read_however_it_is_written(tmp_path, text):
 def test_whole_numbers_under_two_headings_are_two_columns(tmp_path):
     assert read_series(write(tmp_path, "FA,TR\n5,12\n6,13\n"), "FA").tolist() == [5, 6]
     assert read_series(write(tmp_path, "5,12\n6,13\n7,14\n"), column=2).tolist() == [12, 13, 14]
+
+
+def test_column_1_does_not_settle_what_a_comma_is(tmp_path):
+    for title in "", "Scan 7, run 2\n":
+        with pytest.raises(ValueError, match="'6,5' could be one number"):
+            read_series(write(tmp_path, title + "6,5\n7,5\n8,5\n"), column=1)
+    assert read_series(write(tmp_path, "FA,TR\n6,5\n7,5\n8,5\n"), column=1).tolist() == [6, 7, 8]
+
+
+@pytest.mark.parametrize("heading", ["20", "0"])
+@pytest.mark.parametrize("key", ["flip_deg", "tr_ms"])
+@pytest.mark.parametrize("pulses", [None, 20])
+def test_a_numeric_heading_is_named_and_never_played(tmp_path, heading, key, pulses):
+    values = np.linspace(10.1, 14.2, 20).tolist()
+    write(tmp_path, "\n".join([heading, *map(str, values)]))
+    entries = {"flip_deg": values, "tr_ms": values, "pulses": pulses, key: '"table.csv"'}
+    with pytest.raises(ValueError, match="a count of the values, or pandas' heading 0") as refusal:
+        sequence(tmp_path, **entries)
+    assert "pulses =" not in str(refusal.value)
+
+
+def test_a_train_may_start_with_zero_or_with_its_own_length(tmp_path):
+    assert read_series(write(tmp_path, "0\n5.5\n12\n"), pulses=3).tolist() == [0, 5.5, 12]
+    assert read_series(write(tmp_path, "12\n" * 13)).tolist() == [12] * 13
+    assert read_series(write(tmp_path, "FA\n12\n" + "13\n" * 12), "FA").tolist() == [12] + [13] * 12
 
 
 @given(
@@ -108,7 +153,24 @@ def test_any_column_survives_any_dialect(tmp_path_factory, hundredths, dialect, 
         ("5.5\n6.5x\n7\n", None, "line 2 has '6.5x'"),
         ("n,FA\n1,5.5\n2,6.5\nTotal,12\n", "FA", "line 4 has 'Total'"),
         ("FA,TR\n5,5,10,5\n6,5,11,5\n", "FA", "4 cells under 2 headings"),
-        ("flip angle TR TE\n5.5 10 2\n6.5 11 2\n", "TR", "3 cells under 4 headings"),
+        ("nominal FA TR TE\n5.5 10 2\n6.5 11 2\n", "TR", "3 cells under 4 headings"),
+        ("FA\t\tTR\tTE\n5.5\t10\t2\n6.5\t11\t2\n", "TR", "line 2 has 3 cells under 4 headings"),
+        ("FA\t\tTR\tTE\n5.5\t10\t2\t\n6.5\t11\t2\t\n", "TR", "line 2 has 3 cells under 4 headings"),
+        ("FA\tTR\tTE\n5.5\t2\n6.5\t11\t2\n", "TR", "line 2 has 2 cells under 3 headings"),
+        ("Flip angle TR\n5.5 10 2\n6.5 11 2\n", "TR", "3 cells under 2 headings"),
+        ("TR,12\nFA,TR (ms)\n5.5,10\n6.5,11\n", "TR", "2 headings match"),
+        ("FA,0\n5.5,10\n6.5,11\n", "FA", "both beside and under"),
+        ("lobe,FA\na,5.5\nb,6.5\nSum,12\n", "FA", "line 4 has 'Sum'"),
+        ('phase\n351\n702\n"1,170"\n', "phase", "'1,170' may mark thousands"),
+        ("NaN,10\n6.5,11\n", None, "line 1 has 'NaN'"),
+        ("about 5.5,10\n6.5,11\n", None, "line 1 has 'about 5.5'"),
+        ("-,10\n6.5,11\n", None, "line 1 has '-'"),
+        ("5 lobes\n7\n8\n", None, "line 1 has '5 lobes'"),
+        ("6 deg\n7\n8\n", None, "line 1 has '6 deg'"),
+        ("a,5.5\nb,6.5\n", None, "no line starts with a number"),
+        ("5 6 7\n8 9\n", None, "line 2 has 2 numbers, but line 1 has 3"),
+        ("0,1\n5.5,10\n6.5,11\n", None, "line 1 seems to be .* pandas' heading"),
+        ("0\n5.5\n12.0\n", None, "line 1 seems to be .* pandas' heading"),
         ("5.5\n6.5\n".encode("utf-16"), None, "not UTF-8"),
     ],
 )
@@ -154,8 +216,14 @@ def test_other_units_letter_case_and_scanner_physics(tmp_path):
 
 
 def test_no_inversion_and_a_shortened_train(tmp_path):
-    seq = sequence(tmp_path, ti_ms='"none"', tr_ms=[10, 11, 12, 13], pulses=2)
+    seq = sequence(tmp_path, ti_ms='"none"', tr_ms=[10, 11, 12, 13], pulses='"2"')
     assert seq == mrf.PulseSequence("fisp", FLIPS[:2], [10, 11], 3, None)
+
+
+def test_single_numbers_that_mean_what_they_say(tmp_path):
+    assert sequence(tmp_path, kind='"bssfp"', phase_deg=0).phase_deg.tolist() == [0, 0, 0]
+    assert sequence(tmp_path, phase_deg=90).phase_deg.tolist() == [90, 90, 90]
+    assert sequence(tmp_path, slice_profile=1).slice_profile.tolist() == [1]
 
 
 def test_the_spoiler_moment_reaches_the_sequence(tmp_path):
@@ -197,7 +265,18 @@ def test_a_sinc_profile_is_half_as_high_at_the_edge_of_the_slice(tmp_path):
         ({"te_ms": "3,3"}, "line 3"),
         ({"te_ms": '"3,3"'}, "must be a number"),
         ({"tr_ms": '"lost.txt"'}, "no file"),
-        ({"flip": 3}, "Did you mean flip_"),
+        ({"flip": 3}, r"Did you mean flip_deg or flip_rad\?$"),
+        ({"TR": 3}, r"Did you mean tr_ms or tr_s\?$"),
+        ({"slice_profil": 3}, r"Did you mean slice_profile\?$"),
+        ({"repetitions": 3}, "unknown key 'repetitions'. No known key is like it$"),
+        ({"tr_ms": [10, 11, 12, 13, 14]}, "add pulses = 3"),
+        ({"tr_ms": '{ file = "scan.toml", column = 1.5 }'}, "column must be a whole number"),
+        ({"slice_profile": 2}, "write slice_profile = { time_bandwidth = 2 }"),
+        ({"slice_profile": [4]}, "write slice_profile = { time_bandwidth = 4 }"),
+        ({"slice_profile": "{ bandwidth = 4 }"}, "Did you mean time_bandwidth"),
+        ({"kind": '"bssfp"', "phase_deg": 180}, "For 0 and 180 in turn, leave it out"),
+        ({"kind": '"bssfp"', "phase_rad": [3.1416] * 3}, "For 0 and 180 in turn, leave it out"),
+        ({"phase_deg": 117}, "no phase cycling or RF spoiling. For a steady phase write 0"),
         ({"kind": '"flash"'}, "kind must be"),
         ({"inversion_efficiency": 95}, "inversion_efficiency"),
         ({"pulseq": '"scan.toml"'}, "must name a .seq file"),

@@ -20,6 +20,7 @@ from nibabel.volumeutils import apply_read_scaling
 from tqdm import tqdm
 
 from .errors import reading
+from .sidecars import beside
 
 ARRAY_ENDINGS = (".nii", ".nii.gz", ".npy", ".npz", ".mat", ".cfl", ".hdr", ".img", ".img.gz", ".hdr.gz")
 MAX_VOXELS = 512**3
@@ -99,9 +100,9 @@ def open_array(path: str | Path, name: str | None = None) -> StoredArray:
         elif ending == ".npy":
             with path.open("rb") as stream:
                 array = _npy(path, stream)
-        elif ending == ".cfl" or (ending == ".hdr" and path.with_suffix(".cfl").is_file()):
+        elif ending == ".cfl" or (ending == ".hdr" and beside(path, ".cfl").is_file()):
             array = _cfl(path)
-        elif ending == ".hdr" and not path.with_suffix(".img").is_file():
+        elif ending == ".hdr" and not beside(path, ".img").is_file():
             raise ValueError("a header needs its values beside it: NIfTI's .img file, or BART's .cfl")
         else:
             array = _nifti(path)
@@ -155,7 +156,7 @@ def _nifti(path: Path) -> StoredArray:
 
 
 def _cfl(path: Path) -> StoredArray:
-    header, data = path.with_suffix(".hdr"), path.with_suffix(".cfl")
+    header, data = beside(path, ".hdr"), beside(path, ".cfl")
     if not (header.is_file() and data.is_file()):
         raise ValueError(f"a BART array needs both {header.name} and {data.name}")
     lines = header.read_text(encoding="utf-8-sig", errors="replace").splitlines()

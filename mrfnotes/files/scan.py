@@ -15,7 +15,7 @@ from ..physics.threads import in_threads
 from .arrays import MAX_VOXELS, RunReader, StoredArray, open_array, progress_bar, read_array
 from .channels import MAX_CHANNELS, holds_channels
 from .errors import reading
-from .sidecars import sidecar_of, stated
+from .sidecars import beside, stated
 
 BLOCK_VALUES = 2**24
 _BART_SLICE_AXIS = 13
@@ -74,7 +74,7 @@ def find_layout(array: StoredArray, frames: int, meaning: str, time_axis: int | 
             )
         others = [i for i, size in enumerate(shape) if size > 1 and i != axis]
         later = [i for i in others if i >= 3 and i != _BART_SLICE_AXIS]
-        if later and array.path.suffix == ".cfl":
+        if later and array.path.suffix.lower() == ".cfl":
             raise ValueError(
                 f"its axis {later[0]} has length {shape[later[0]]}, but BART keeps space on axes 0 to 2 and "
                 "slices on 13, and has coils on 3 and maps on 4. Combine them, or move the axis"
@@ -202,7 +202,7 @@ def open_scan(
         if (doubt := _doubt_about_slices(scan, layout)) and not stated(array.path, "SliceThickness"):
             raise ValueError(
                 f"{array.path}: in shape {array.shape}, {doubt}. If they are slices, state their "
-                f'thickness in {sidecar_of(array.path).name}, as in {{"SliceThickness": 5}}'
+                f'thickness in {beside(array.path, ".json").name}, as in {{"SliceThickness": 5}}'
             )
         yield scan
 
@@ -256,7 +256,7 @@ def _doubt_about_slices(scan: Scan, layout: Layout) -> str | None:
     if real and array.shape[-1] == 2 and layout.time_axis != len(array.shape) - 1:
         return f"the last axis seems to hold {parts}"
     size = min(layout.grid)  # Channels are fewer than an image's rows and columns.
-    in_bart_order = array.path.suffix == ".cfl" and layout.time_axis > 3
+    in_bart_order = array.path.suffix.lower() == ".cfl" and layout.time_axis > 3
     if in_bart_order or not 1 < size <= MAX_CHANNELS:
         return None
     numbers, pair = layout.image(np.arange(len(scan.brightness))), real and size == 2

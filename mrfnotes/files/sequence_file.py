@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from ..physics.sequence import MAX_PULSES, PulseSequence
+from ..physics.sequence import MAX_PULSES, PulseSequence, check_steady_phase
 from .errors import reading
-from .tables import read_series
+from .tables import NUMERIC_HEADING, read_series
 
 #: Other units that a file may use: the key of `PulseSequence`, and the factor to its unit.
 _OTHER_UNITS = {
@@ -56,17 +56,20 @@ def read_sequence(path: str | Path) -> PulseSequence:
                 raise ValueError(f"pulseq must name a .seq file, not {name!r}")
             fields = read_sequence(path.parent / name).as_dict()
         pulses = entries.pop("pulses", None)
+        pulses = int(pulses) if str(pulses).isdecimal() else pulses  # Quotes are harmless, as elsewhere.
         for key, entry in entries.items():
             field = _OTHER_UNITS[key][0] if key in _OTHER_UNITS else key
             if field != key and field in entries:
                 raise ValueError(f"{field} and {key} are both given. Keep one")
-            fields[field] = _field(key, entry, path.parent)
+            fields[field] = _field(key, entry, path.parent, pulses if field in _PER_PULSE else None)
         for field in ("kind", "flip_deg", "tr_ms", "te_ms", "ti_ms"):
             if field not in fields:
                 raise ValueError(
                     f"{field} is missing" + ' (without an inversion, write "none")' * (field == "ti_ms")
                 )
-        return PulseSequence(**fields | _of_one_length(fields, pulses))
+        sequence = PulseSequence(**fields | _of_one_length(fields, pulses))
+        check_steady_phase(sequence.kind, sequence.phase_deg)
+        return sequence
 
 
 def sinc_slice_profile(time_bandwidth: float, positions: int = 10) -> np.ndarray:
@@ -89,23 +92,34 @@ def _lower_keys(entries: dict[str, Any], allowed: tuple[str, ...]) -> dict[str, 
         raise ValueError("a key is given twice, in different letter case")
     for key in lowered:
         if key not in allowed:
-            close = difflib.get_close_matches(key, allowed, n=2) or allowed
-            raise ValueError(f"unknown key {key!r}. Did you mean {' or '.join(close)}?")
+            # Keys such as "TR" lack only their unit, and are too short for a likeness to show.
+            close = [other for other in allowed if other.startswith(f"{key}_")]
+            close = close or difflib.get_close_matches(key, allowed, n=1)
+            hint = f"Did you mean {' or '.join(close)}?" if close else "No known key is like it"
+            raise ValueError(f"unknown key {key!r}. {hint}")
     return lowered
 
 
-def _field(key: str, entry: Any, folder: Path) -> Any:
+def _field(key: str, entry: Any, folder: Path, pulses: Any) -> Any:
     """Turn one entry of the file into the value that `PulseSequence` takes."""
     field, factor = _OTHER_UNITS.get(key, (key, 1.0))
     if key == "kind":
         return str(entry).strip().lower()
     if field == "ti_ms" and str(entry).lower() == "none":
         return None
-    if key == "slice_profile" and isinstance(entry, dict) and list(entry) == ["time_bandwidth"]:
-        return sinc_slice_profile(_number("time_bandwidth", entry["time_bandwidth"]))
-    values = _values(key, entry, folder)
+    if key == "slice_profile" and isinstance(entry, dict) and "file" not in map(str.lower, entry):
+        width = _lower_keys(entry, ("time_bandwidth",)).get("time_bandwidth")
+        return sinc_slice_profile(_number("time_bandwidth", width))
+    values = _values(key, entry, folder, pulses)
     if not np.isfinite(values).all():
         raise ValueError(f"{key} holds NaN or infinite values")
+    if key == "slice_profile" and values.size == 1 and values.item() > 1:
+        raise ValueError(
+            "slice_profile lists relative flip angles across the slice. For a pulse's time-bandwidth "
+            f"product, write slice_profile = {{ time_bandwidth = {values.item():g} }}"
+        )
+    if field == "tr_ms" and values.size > 1 and values[0] == 0:
+        raise ValueError(f"{key} starts with 0, which may be {NUMERIC_HEADING}")
     _check_unit(key, field, values, factor)
     if field in _PER_PULSE or key == "slice_profile":
         return values * factor
@@ -121,7 +135,7 @@ def _number(key: str, entry: Any) -> float:
         raise ValueError(f"{key} must be a number, not {entry!r}") from None
 
 
-def _values(key: str, entry: Any, folder: Path) -> np.ndarray:
+def _values(key: str, entry: Any, folder: Path, pulses: Any) -> np.ndarray:
     if not isinstance(entry, str | dict) or re.fullmatch(r"[-+.,\d\s]+", str(entry)):
         return np.array(
             [_number(key, item) for item in (entry if isinstance(entry, list) and entry else [entry])]
@@ -132,9 +146,11 @@ def _values(key: str, entry: Any, folder: Path) -> np.ndarray:
     if not file.is_file():
         raise ValueError(f"{key} needs a number, a list or a file, and there is no file {str(file)!r}")
     name = str(source["name"]) if "name" in source else None
+    if "column" in source and not _number("column", source["column"]).is_integer():
+        raise ValueError(f"column must be a whole number, not {source['column']}")
     column = int(_number("column", source["column"])) if "column" in source else None
     scale, offset = _number("scale", source.get("scale", 1)), _number("offset", source.get("offset", 0))
-    return read_series(file, name, column) * scale + offset
+    return read_series(file, name, column, pulses) * scale + offset
 
 
 def _check_unit(key: str, field: str, values: np.ndarray, factor: float) -> None:
@@ -168,6 +184,8 @@ def _of_one_length(fields: dict[str, Any], pulses: Any) -> dict[str, Any]:
         if not lengths:
             raise ValueError("every entry is a single number. Give a series, or the number of `pulses`")
         pulses = min(lengths.values())
+        if pulses + 1 in lengths.values():  # Cutting off the last value could leave that series shifted.
+            raise ValueError(f"unequal lengths: {listing}. The longer one may start with {NUMERIC_HEADING}")
         if pulses < max(lengths.values()):
             raise ValueError(
                 f"unequal lengths: {listing}. Check that they belong together; if the scan played the "

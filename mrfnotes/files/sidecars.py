@@ -1,4 +1,4 @@
-"""What the BIDS sidecar beside an image says about it."""
+"""The files that lie beside an image, and what its BIDS sidecar says about it."""
 
 import json
 from pathlib import Path
@@ -6,13 +6,15 @@ from pathlib import Path
 from .errors import reading
 
 
-def sidecar_of(image: Path) -> Path:
-    return (image.with_suffix("") if image.suffix.lower() == ".gz" else image).with_suffix(".json")
+def beside(path: Path, ending: str) -> Path:
+    """Return the file of the same name with another ending, which may be in capitals."""
+    path = path.with_suffix("") if path.suffix.lower() == ".gz" else path
+    return capitals if (capitals := path.with_suffix(ending.upper())).is_file() else path.with_suffix(ending)
 
 
 def stated(image: Path, key: str) -> str:
     """Return the sidecar's value for ``key`` as lower-case text, which is empty if it has none."""
-    if not (sidecar := sidecar_of(image)).is_file():
+    if not (sidecar := beside(image, ".json")).is_file():
         return ""
     with reading(sidecar):
         # As pairs, so that a key that is given twice shows. Objects are then tuples, and arrays lists.

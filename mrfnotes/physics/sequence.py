@@ -29,7 +29,7 @@ class PulseSequence:
     ti_ms
         From the inversion to pulse 0, or None for no inversion.
     phase_deg
-        By default 0 for FISP, and 0 and 180 in turn for bSSFP.
+        Each pulse's phase, not a step. By default 0 for FISP, and 0 and 180 in turn for bSSFP.
     inversion_efficiency
         The inversion leaves ``Mz = -inversion_efficiency``, whatever B1 is.
     slice_profile
@@ -68,6 +68,8 @@ class PulseSequence:
         train = _per_pulse(flip_deg=flip_deg, tr_ms=tr_ms, te_ms=te_ms, phase_deg=phase_or_zero)
         if phase_deg is None and kind == "bssfp":
             train["phase_deg"][1::2] = 180.0
+        if np.ndim(phase_or_zero) == 0:
+            check_steady_phase(kind, train["phase_deg"])
         tr, te = train["tr_ms"], train["te_ms"]
         require("tr_ms", tr, tr > 0, "positive")
         require("te_ms", te, te >= 0, "zero or positive")
@@ -113,6 +115,17 @@ class PulseSequence:
         )
 
 
+def check_steady_phase(kind: str, phase_deg: np.ndarray) -> None:
+    """Refuse one phase for all pulses. It changes no signal, so it was meant as a step between pulses."""
+    # In FISP a steady step changes nothing either. An odd angle, though, is meant as RF spoiling.
+    if phase_deg.size > 1 and np.ptp(phase_deg) == 0 and phase_deg[0] % (360 if kind == "bssfp" else 90):
+        cycling = "For 0 and 180 in turn, leave it out. " if kind == "bssfp" else ""
+        raise ValueError(
+            f"phase_deg is {phase_deg[0]:g} at every pulse, which is no phase cycling or RF spoiling. "
+            f"{cycling}For a steady phase write 0; otherwise list each pulse's phase"
+        )
+
+
 def _one_number(name: str, array: np.ndarray) -> float:
     if array.size != 1:
         raise ValueError(f"{name} must be one number, not {array.size}")
@@ -147,7 +160,7 @@ def _spoiler(kind: str, value: float) -> float:
 def _slice_profile(values: ArrayLike) -> np.ndarray:
     profile = real_values("slice_profile", values)
     if profile.ndim != 1 or not 1 <= profile.size <= MAX_SLICE_POSITIONS:
-        raise ValueError(f"slice_profile must be a flat list of 1 to {MAX_SLICE_POSITIONS:,} values")
+        raise ValueError(f"slice_profile must be a flat list of 1 to {MAX_SLICE_POSITIONS:,} relative angles")
     require("slice_profile", profile, np.abs(profile) <= 2, "flip angles relative to the nominal, at most 2")
     if not profile.any():
         raise ValueError("slice_profile is zero everywhere")
