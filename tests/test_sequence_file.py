@@ -73,6 +73,7 @@ def test_a_lone_series_is_read_however_it_is_written(tmp_path, text):
         "TR,10,11,12\nFA,5.5,12,30.25\n",
         "TR;10;11;12\nFA;5,5;12;30,25\n",
         "FA\n5,5\n12,0\n30,25\n",
+        "n,FA,TR\n-,-,ms\n1,5.5,10\n2,12,11\n3,30.25,12\n",
         "FA, deg\n5,5\n12,0\n30,25\n",
         "FA,note\n5.5,lobe 1 of 5\n12,lobe 1 of 5\n30.25,lobe 2 of 5\n",
         "FA;note\n5,5;lobe 1 of 5\n12;lobe 1 of 5\n30,25;lobe 2 of 5\n",

@@ -150,7 +150,11 @@ def _named(rows: list[Row], name: str, separator: str) -> list[str]:
         listing = ", ".join(repr(word[:40]) for word in list(words)[:12]) or "none"
         raise ValueError(f"{len(found) or 'no'} headings match {name!r}. The headings are: {listing}")
     (i, j), (line, headings) = found[0], rows[found[0][0]]
-    body = list(dropwhile(lambda row: _is_title(row[1]) and not _reach(row[1]), rows[i + 1 :]))  # units
+
+    def is_units(cells: list[str]) -> bool:
+        return not _reach(cells) and _is_title([cell for cell in cells if cell != "-"] or cells)
+
+    body = list(dropwhile(lambda row: is_units(row[1]), rows[i + 1 :]))
     if _reach(headings[j : j + 2]):  # The name labels a row.
         if body and _reach(body[0][1][j : j + 1]):
             raise ValueError(f"{name!r} has numbers both beside and under it, on line {line}")
