@@ -2,20 +2,21 @@ import numpy as np
 import pytest
 
 import mrfnotes as mrf
-from mrfnotes.estimators import dictionary as matching
-from mrfnotes.estimators.ball_tree import build_tree
+from mrfnotes.estimators import dictionary as grids
+from mrfnotes.estimators import matching
 from mrfnotes.estimators.base import unit_rows
-from mrfnotes.physics.noise import add_noise
+from mrfnotes.estimators.pruning import CELL_ATOMS, build_tree
+from mrfnotes.physics.noise import add_noise, noise_sd_for_power_snr
 
 FLIP_DEG, TR_MS = 35 + 30 * np.sin(np.arange(80) / 9), 12 + np.sin(np.arange(80) / 5)
 FISP, BSSFP = (mrf.PulseSequence(kind, FLIP_DEG, TR_MS, 4, 20) for kind in ("fisp", "bssfp"))
 AXES = {"t1_ms": np.arange(100, 2000, 50), "t2_ms": np.arange(20, 300, 10), "b1": [0.8, 1.0, 1.2]}
 
 
-@pytest.mark.parametrize("rank", [None, 80])
+@pytest.mark.parametrize("options", [{}, {"exhaustive": True}, {"rank": 80}])
 @pytest.mark.parametrize(("seq", "b0_hz"), [(FISP, 0), (BSSFP, [-20, 0, 30])])
-def test_chunked_and_pruned_matching_find_the_maximum_of_the_whole_product(seq, b0_hz, rank):
-    dictionary = mrf.Dictionary(seq, **AXES, b0_hz=b0_hz, rank=rank)
+def test_matching_finds_the_maximum_of_the_whole_product(seq, b0_hz, options):
+    dictionary = mrf.Dictionary(seq, **AXES, b0_hz=b0_hz, **options)
     tissues = mrf.Space((100, 2000), (20, 300), np.max(b0_hz)).sample(600, 0)
     signals = add_noise(2j * mrf.simulate(seq, **tissues), 0.1, 0)
     atoms = mrf.simulate(seq, **dictionary.atoms).astype(complex)
@@ -28,41 +29,81 @@ def test_chunked_and_pruned_matching_find_the_maximum_of_the_whole_product(seq, 
 
 
 @pytest.mark.parametrize(
-    ("phase_deg", "form"), [(0, np.asarray), (0, abs), (0, np.real), (np.arange(300.0) ** 2, np.asarray)]
+    ("kind", "phase_deg", "b0_hz", "form"),
+    [
+        ("fisp", None, 0, np.asarray),
+        ("fisp", None, 0, abs),
+        ("fisp", None, 0, np.real),
+        ("fisp", np.arange(200.0) ** 2, 0, np.asarray),
+        ("bssfp", None, [-30, 0, 10], np.asarray),
+        ("bssfp", None, [0, 10, 30], abs),
+    ],
 )
-def test_skipping_chunks_loses_no_match(phase_deg, form, monkeypatch):
+def test_pruning_skips_most_products_and_changes_no_result(kind, phase_deg, b0_hz, form, monkeypatch):
     rng = np.random.default_rng(0)
-    seq = mrf.PulseSequence("fisp", rng.uniform(5, 70, 300), 12, 2, 20, phase_deg)
-    axes = AXES | {"b1": np.linspace(0.6, 1.4, 9)}
-    clean = mrf.simulate(seq, **mrf.Space((100, 2000), (20, 300), b1=(0.6, 1.4)).sample(400, rng))
-    signals = form(add_noise(clean, np.geomspace(1e-5, 10, 400), rng))  # up to noise alone
-    tried, tiles = [], matching._tiles
-    monkeypatch.setattr(matching, "_tiles", lambda *args: tried.append(len(args[1])) or tiles(*args))
+    seq = mrf.PulseSequence(kind, rng.uniform(5, 70, 200), rng.uniform(11, 13, 200), 2, 20, phase_deg)
+    space = mrf.Space((100, 2000), (20, 300), (-30, 30) if kind == "bssfp" else 0, (0.8, 1.2))
+    clean = mrf.simulate(seq, **space.sample(600, rng))
+    signals = form(add_noise(clean, np.geomspace(1e-5, 1, 600), rng))  # up to noise alone
+    products, take = [], matching._magnitudes
+    monkeypatch.setattr(matching, "_magnitudes", lambda y, d: products.append(len(y) * len(d)) or take(y, d))
+    monkeypatch.setattr(grids, "_GROUP_ATOMS", (1024, 2000))
 
-    def likeness(exhaustive):
-        maps = mrf.Dictionary(seq, **axes, exhaustive=exhaustive).estimate(signals)
-        return maps["m0"] * np.linalg.norm(mrf.simulate(seq, **{name: maps[name] for name in axes}), axis=1)
+    def match(exhaustive):
+        products.clear()
+        return mrf.Dictionary(seq, **AXES, b0_hz=b0_hz, exhaustive=exhaustive).estimate(signals), sum(
+            products
+        )
 
-    np.testing.assert_allclose(likeness(False), likeness(True), rtol=3e-6)
-    assert min(tried) < 200
+    (pruned, few), (plain, every) = match(False), match(True)
+    np.testing.assert_equal(pruned, plain)
+    assert few < every / 3
+
+
+@pytest.mark.parametrize("exhaustive", [False, True])
+def test_neighbours_too_near_for_float32_are_told_apart(exhaustive):
+    dictionary = mrf.Dictionary(BSSFP, np.arange(2000, 2100), np.arange(1000, 1040), exhaustive=exhaustive)
+    atoms = mrf.simulate(BSSFP, **dictionary.atoms).astype(complex)
+    signals = add_noise(atoms[::7], 1e-4, 0)
+    best = (np.abs(signals @ atoms.conj().T) / np.linalg.norm(atoms, axis=1)).argmax(axis=1)
+    maps = dictionary.estimate(signals)
+    same = [maps[name] == dictionary.atoms[name][best] for name in ("t1_ms", "t2_ms")]
+    assert np.all(same, axis=0).mean() > 0.7
 
 
 @pytest.mark.parametrize("count", [1, 16, 17, 257, 5000])
 @pytest.mark.parametrize("real", [True, False])
-def test_the_tree_finds_what_trying_every_atom_finds(count, real):
+def test_a_tree_bounds_the_best_product_from_both_sides(count, real):
     rng = np.random.default_rng(count)
     tissues = mrf.Space((100, 2000), (20, 300), (-20, 20), (0.8, 1.2)).sample(count + 300, rng)
-    signals = mrf.simulate(BSSFP, **tissues)[:, ::10] * np.exp(7j * rng.random((count + 300, 1)))
+    signals = mrf.simulate(BSSFP, **tissues) * np.exp(7j * rng.random((count + 300, 1)))
     signals = signals.real if real else signals
     atoms = unit_rows(signals[:count])[0]
     atoms[5::1000] = 0
     # From noiseless atoms, whose neighbours are near ties, to noise alone, and nothing at all
     noisy = add_noise(signals[count:], np.geomspace(1e-4, 10, 300), rng)
-    rows = np.concatenate([atoms[:300], noisy, 0 * noisy[:1]])
-    powers = np.abs(rows.astype(complex) @ atoms.conj().T) ** 2
-    power, atom = build_tree(atoms).nearest(rows)
-    np.testing.assert_allclose(powers[np.arange(len(rows)), atom], powers.max(axis=1), rtol=2e-6)
-    np.testing.assert_allclose(power, powers.max(axis=1), rtol=1e-5)
+    rows = unit_rows(np.concatenate([atoms[:300], noisy, 0 * noisy[:1]]))[0]
+    tree, floors = build_tree(atoms), np.full(len(rows), -1, np.float32)
+    ceilings = tree.ceilings(rows, floors)
+    products = np.abs(rows.astype(complex) @ atoms[tree.order].conj().T)
+    assert (floors <= products.max(axis=1)).all()
+    assert (
+        ceilings[np.arange(len(rows)), products.argmax(axis=1) // CELL_ATOMS] >= products.max(axis=1)
+    ).all()
+
+
+@pytest.mark.parametrize(("kept_bytes", "built"), [(2**29, 1), (0, 2)])
+def test_trees_are_built_for_large_jobs_and_kept_if_they_fit(kept_bytes, built, monkeypatch):
+    trees = []
+    monkeypatch.setattr(grids, "build_tree", lambda atoms: trees.append(1) or build_tree(atoms))
+    monkeypatch.setattr(grids, "_KEPT_BYTES", kept_bytes)
+    dictionary = mrf.Dictionary(FISP, **AXES)
+    signals = mrf.simulate(FISP, np.linspace(400, 900, 600), 50)
+    few = dictionary.estimate(signals[:5])
+    assert not trees
+    np.testing.assert_equal(dictionary.estimate(signals), dictionary.estimate(signals))
+    np.testing.assert_equal(dictionary.estimate(signals[:5]), few)
+    assert len(trees) == built
 
 
 @pytest.mark.parametrize("rank", [None, 12])
@@ -84,6 +125,48 @@ def test_empty_voxels_are_set_aside(rank):
     assert maps["valid"].tolist() == [False, False, False, True]
     assert np.isnan(dictionary.estimate(signals[0])["t2_ms"])
     assert dictionary.estimate(signals[:0])["t2_ms"].shape == (0,)
+
+
+def test_ranges_written_as_for_a_space_give_no_valid_match():
+    maps = mrf.Dictionary(FISP, t1_ms=(10, 4000), t2_ms=(1, 3000)).estimate(mrf.simulate(FISP, 800, 80))
+    assert not maps["valid"] and maps["t1_ms"] in (10, 4000)
+
+
+def test_a_match_at_the_end_of_an_axis_is_not_valid():
+    signals = mrf.simulate(FISP, [800, 3000, 800, 800, 800], [80, 80, 10, 500, 80], b1=[1, 1, 1, 1, 1.3])
+    assert mrf.Dictionary(FISP, **AXES).estimate(signals)["valid"].tolist() == [True] + [False] * 4
+
+
+def test_a_single_value_or_a_physical_limit_is_no_edge():
+    dictionary = mrf.Dictionary(FISP, AXES["t1_ms"], 80, inversion_efficiency=[0.8, 0.9, 1])
+    maps = dictionary.estimate(mrf.simulate(FISP, 800, 80, inversion_efficiency=[1, 0.9, 0.8]))
+    assert maps["valid"].tolist() == [True, True, False]
+
+
+@pytest.mark.parametrize("form", [np.asarray, abs])
+@pytest.mark.parametrize("name", ["IR-FISP", "IR-bSSFP"])
+def test_noisy_voxels_inside_the_grid_stay_valid(name, form):
+    seq = mrf.paper_sequence(name)
+    clean = mrf.simulate(seq, **mrf.Space((600, 1500), (50, 120)).sample(200, 0))
+    dictionary = mrf.Dictionary(seq, np.geomspace(100, 5000, 30), np.geomspace(10, 1000, 30))
+    assert dictionary.estimate(form(add_noise(clean, noise_sd_for_power_snr(clean, 3), 0)))["valid"].all()
+
+
+@pytest.mark.parametrize(
+    ("name", "t1_ms", "t2_ms"),
+    [
+        ("t1_ms", [0.1, 1, 4], [0.01, 0.1, 3]),
+        ("t1_ms", [0.1, 4], [20, 80]),
+        ("t2_ms", [100, 4000], [0.01, 3]),
+    ],
+)
+def test_axes_in_seconds_are_refused(name, t1_ms, t2_ms):
+    with pytest.raises(ValueError, match=f"{name} ends at .* milliseconds, not in seconds"):
+        mrf.Dictionary(FISP, t1_ms, t2_ms)
+
+
+def test_a_short_t2_is_not_taken_for_seconds():
+    assert len(mrf.Dictionary(mrf.PulseSequence("fisp", FLIP_DEG, 5, 0.05, 20), 300, [0.1, 0.5, 2])) == 3
 
 
 def test_the_grid_keeps_t2_at_most_t1():

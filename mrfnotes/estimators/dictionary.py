@@ -1,15 +1,14 @@
 """Dictionary matching: the grid point whose fingerprint d maximises |dᴴy| / |d|."""
 
-import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import partial
+from collections.abc import Callable
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mrfnotes.estimators.ball_tree import BallTree, build_tree
 from mrfnotes.estimators.base import Estimator, Maps, unit_rows
-from mrfnotes.physics.lanes import kernel
+from mrfnotes.estimators.matching import every_block, improve, open_blocks
+from mrfnotes.estimators.pruning import Tree, build_tree
 from mrfnotes.physics.sequence import PulseSequence
 from mrfnotes.physics.simulate import simulate
 from mrfnotes.physics.subspace import leading_basis, project
@@ -17,24 +16,27 @@ from mrfnotes.physics.threads import in_threads
 from mrfnotes.physics.values import tissue_values
 
 MAX_ATOMS = 20_000_000
-_CHUNK_ATOMS = 1024
-_TILE_VOXELS = 512
-_SCREEN_RANK = 64
-_ROUNDING = 1e-5  # of a squared norm or product in float32, with room to spare
-type _Match = tuple[np.ndarray, np.ndarray, np.ndarray]  # each row's best |dᴴy|², its atom, and its M0
+_GROUP_ATOMS = 1024, 12_000  # the fewest that repay a basis of their own, and the most that one serves well
+_GROUP_VALUES = 2**24  # the most numbers that are simulated at once
+_TREE_VOXELS = 512  # fewer don't repay building the trees
+_KEPT_BYTES = 2**29  # trees beyond this are built again in each call
+_MISFIT = 0.1  # the share of a signal's noiseless energy that its atom may miss
+_LIMITS = {"inversion_efficiency": (0, 1), "diffusion_um2_per_ms": (0,)}  # no tissue lies beyond these
+type _Atoms = tuple[np.ndarray, np.ndarray]  # atoms at unit norm, and the norms that they had
 
 
 class Dictionary(Estimator):
     """Every combination of the given axes that has T2 ≤ T1.
 
-    Matching is exact, and simulates the atoms chunk by chunk during each ``estimate``, so memory stays small
-    whatever the grid: pass all voxels in one call. FISP skips the chunks that provably can't hold a voxel's
-    best atom, unless ``exhaustive`` asks for every product, as when timing the plain method.
+    Matching is exact. It skips only atoms that provably can't be a voxel's best, and so finds the same atom
+    as ``exhaustive=True``, which takes every product, as when timing the plain method. Atoms are simulated
+    a group at a time during each ``estimate``, so memory stays small: pass all voxels in one call.
 
-    With a ``rank``, atoms and signals are compressed to that many singular vectors. The compressed atoms are
-    kept, in a tree that finds the best of them without trying all.
+    With a ``rank``, atoms and signals are compressed to that many singular vectors, the compressed atoms are
+    kept, and the best of those is found.
 
-    Real-valued signals may be magnitudes or signed: each voxel is matched against both.
+    Real-valued signals may be magnitudes or signed: each voxel is matched against both. A poor match, or one
+    at the end of an axis, has its values but is not ``valid``.
     """
 
     def __init__(
@@ -58,11 +60,15 @@ class Dictionary(Estimator):
         if rank is not None and not (isinstance(rank, int | np.integer) and 1 <= rank <= sequence.pulses):
             raise ValueError(f"rank must be a whole number from 1 to {sequence.pulses}, not {rank!r}")
         self.sequence, self.rank, self.exhaustive = sequence, rank, exhaustive
+        axes = {name: tissue_values(name, axis).ravel() for name, axis in given.items()}
+        _refuse_seconds(axes["t1_ms"], axes["t2_ms"], sequence)
         #: Each parameter's value at every atom.
-        self.atoms = _grid({name: tissue_values(name, axis).ravel() for name, axis in given.items()})
-        self._compressed: dict[bool, tuple[np.ndarray, BallTree, np.ndarray]] = {}
-        if rank:  # small batches stay in the processor's cache; exact matching threads over atoms instead
-            self._batch_values, self._threaded = 1024 * sequence.pulses, True
+        self.atoms = _grid(axes)
+        self._at_edge = _at_edge(self.atoms)
+        self._groups = [np.arange(len(self))] if rank else _groups(self.atoms["b0_hz"], sequence.pulses)
+        # Both are kept apart for the atoms and for their magnitudes.
+        self._trees: dict[tuple[bool, int], Tree] = {}
+        self._compressed: dict[bool, tuple[np.ndarray, _Atoms]] = {}
 
     def __len__(self) -> int:
         return len(self.atoms["t1_ms"])
@@ -72,83 +78,80 @@ class Dictionary(Estimator):
         """The size of all atoms, if they were stored as complex64."""
         return len(self) * (self.rank or self.sequence.pulses) * 8
 
-    def estimate(
-        self,
-        signals: ArrayLike,
-        known: Mapping[str, ArrayLike] | None = None,
-        noise_sd: ArrayLike | None = None,
-    ) -> Maps:
-        """Match signals (..., pulses). With a ``rank``, the first call compresses the atoms."""
-        signals = self._checked(signals)
-        for magnitude in (False,) if np.iscomplexobj(signals) else (False, True):
-            if self.rank and magnitude not in self._compressed:
-                self._compressed[magnitude] = self._compress(magnitude, self.rank)
-        return super().estimate(signals, known, noise_sd)
-
     def _fit(self, rows: np.ndarray, known: Maps, noise_sd: np.ndarray | None) -> Maps:
-        match = self._match_compressed if self.rank else self._match_exactly
-        power, atom, m0 = match(rows, magnitude=False)
-        if rows.dtype.kind == "f":
-            other = match(rows, magnitude=True)
-            atom, m0 = np.where(other[0] > power, other[1], atom), np.where(other[0] > power, other[2], m0)
-        return {name: values[atom] for name, values in self.atoms.items()} | {"m0": m0}
+        forms = (False,) if rows.dtype.kind == "c" else (False, True)
+        matches = np.array([self._match(rows, magnitude) for magnitude in forms])
+        cosine, atom, m0 = np.choose(matches[:, 0].argmax(axis=0), matches)
+        atom = atom.astype(int)
+        valid = ~self._at_edge[atom] & ~_is_poor(rows, cosine)
+        return {name: values[atom] for name, values in self.atoms.items()} | {"m0": m0, "valid": valid}
 
-    def _simulated(self, part: slice, magnitude: bool) -> tuple[np.ndarray, np.ndarray]:
-        """Return some atoms at unit norm, and their norms. Real atoms halve the cost of matching."""
-        atoms = simulate(self.sequence, **{name: values[part] for name, values in self.atoms.items()})
-        if magnitude:
-            return unit_rows(np.abs(atoms))
-        return unit_rows(atoms if atoms[-1].imag.any() or atoms.imag.any() else atoms.real)
+    def _match(self, rows: np.ndarray, magnitude: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return each row's best |dᴴy|, its atom, and its M0."""
+        kept, atoms_of = np.ones(len(rows)), self._source(magnitude)
+        if self.rank:
+            rows, kept = unit_rows(project(rows, self._compressed[magnitude][0]))
 
-    def _basis(self, magnitude: bool, rank: int, samples: int) -> np.ndarray:
-        stride = len(self) // samples | 1  # an odd one samples every axis of the grid
-        return leading_basis(self._simulated(slice(None, None, stride), magnitude)[0], rank)
+        def tree_of(group: int) -> Tree:
+            tree = self._trees.get((magnitude, group)) or build_tree(atoms_of(group)[0])
+            if self.rank or sum(other.cones.nbytes for other in self._trees.values()) < _KEPT_BYTES:
+                self._trees[magnitude, group] = tree
+            return tree
 
-    def _compress(self, magnitude: bool, rank: int) -> tuple[np.ndarray, BallTree, np.ndarray]:
-        """Return the basis, the tree of compressed atoms, and their norms."""
-        basis = self._basis(magnitude, rank, 8000)
+        worth_it = self.rank or len(rows) >= _TREE_VOXELS or (magnitude, 0) in self._trees
+        if worth_it and len(self) >= _GROUP_ATOMS[0] and not self.exhaustive:
+            blocks = open_blocks(rows, tree_of, len(self._groups))
+        else:
+            blocks = [every_block(len(members), len(rows)) for members in self._groups]
+        best, atom, norm = np.full(len(rows), -1.0), np.zeros(len(rows), int), np.ones(len(rows))
+        for group, members in enumerate(self._groups):
+            if blocks[group]:
+                atoms, norms = atoms_of(group)
+                winners = improve(best, rows, atoms, blocks[group])
+                won = winners >= 0
+                atom[won], norm[won] = members[winners[won]], norms[winners[won]]
+        return best * kept, atom, best * kept / np.where(norm > 0, norm, np.inf)
 
-        def compress(part: slice) -> tuple[np.ndarray, np.ndarray]:
-            atoms, norms = self._simulated(part, magnitude)
+    def _source(self, magnitude: bool) -> Callable[[int], _Atoms]:
+        """Return a function that gives a group's atoms, which last until its next call."""
+        if self.rank:
+            if magnitude not in self._compressed:
+                self._compressed[magnitude] = self._compress(magnitude, self.rank)
+            return lambda _: self._compressed[magnitude][1]
+        # Fresh memory for each group would take longer than the simulation.
+        shape = max(map(len, self._groups)), self.sequence.pulses
+        room = np.empty(shape, np.float32 if magnitude or self._real else np.complex64)
+        return lambda group: _filled(room, partial(self._simulated, magnitude), self._groups[group])
+
+    @cached_property
+    def _real(self) -> bool:
+        """Whether the atoms are real. On resonance, that depends on the RF phases alone."""
+        return not (self.atoms["b0_hz"].any() or simulate(self.sequence, 1000, 1000).imag.any())
+
+    def _simulated(self, magnitude: bool, which: np.ndarray) -> _Atoms:
+        atoms = simulate(self.sequence, **{name: values[which] for name, values in self.atoms.items()})
+        return unit_rows(np.abs(atoms) if magnitude else atoms.real if self._real else atoms)
+
+    def _compress(self, magnitude: bool, rank: int) -> tuple[np.ndarray, _Atoms]:
+        stride = len(self) // 8000 | 1  # an odd one samples every axis of the grid
+        basis = leading_basis(self._simulated(magnitude, self._groups[0][::stride])[0], rank)
+
+        def compressed(which: np.ndarray) -> _Atoms:
+            atoms, norms = self._simulated(magnitude, which)
             atoms, kept = unit_rows(project(atoms, basis))
             return atoms, norms * kept
 
-        atoms, norms = map(np.concatenate, zip(*in_threads(compress, len(self), _CHUNK_ATOMS), strict=True))
-        return basis, build_tree(atoms), np.where(norms > 0, norms, np.inf)
+        return basis, _filled(np.empty((len(self), basis.shape[1]), basis.dtype), compressed, self._groups[0])
 
-    def _match_compressed(self, rows: np.ndarray, magnitude: bool) -> _Match:
-        basis, tree, norms = self._compressed[magnitude]
-        power, atom = tree.nearest(project(rows, basis))
-        return power, atom, np.sqrt(power) / norms[atom]
 
-    def _match_exactly(self, rows: np.ndarray, magnitude: bool) -> _Match:
-        count, everyone = len(rows), np.arange(len(rows))
-        best, best_atom, m0 = np.full(count, -1, np.float32), np.zeros(count, int), np.zeros(count)
-        starts = np.random.default_rng(0).permutation(np.arange(0, len(self), _CHUNK_ATOMS))
-        # A screen pays only for large jobs, and balanced signals have no small basis.
-        large = len(starts) > 2 and min(rows.shape) >= 4 * _SCREEN_RANK
-        screened = large and self.sequence.kind == "fisp" and not self.exhaustive
-        if screened:
-            ceiling = _screen(rows, self._basis(magnitude, _SCREEN_RANK, 500))
-        all_tiles, lock = [] if screened else list(_tiles(rows, everyone)), threading.Lock()
+def _filled(room: np.ndarray, make: Callable[[np.ndarray], _Atoms], members: np.ndarray) -> _Atoms:
+    """Make atoms in pieces that stay in the processor's cache, and put them at the start of ``room``."""
 
-        def match_chunk(wave: np.ndarray, to_beat: np.ndarray, which: slice) -> None:
-            start = wave[which.start]
-            atoms, norms = self._simulated(slice(start, start + _CHUNK_ATOMS), magnitude)
-            voxels = np.flatnonzero(ceiling(atoms) >= to_beat) if screened else everyone
-            if not len(voxels):
-                return
-            power, atom = _best(atoms, all_tiles or _tiles(rows, voxels))
-            with lock:  # ties go to the first atom, whichever thread comes first
-                wins = (power > best[voxels]) | ((power == best[voxels]) & (start < best_atom[voxels]))
-                won, power, atom = voxels[wins], power[wins], atom[wins]
-                best[won], best_atom[won] = power, start + atom
-                m0[won] = np.sqrt(power) / np.where(norms > 0, norms, np.inf)[atom]
+    def fill(part: slice) -> np.ndarray:
+        room[part], norms = make(members[part])
+        return norms
 
-        # Shuffled chunks soon set a high bar. It rises only between waves, so threads can't sway the result.
-        for wave in np.split(starts, 2 ** np.arange(1, 16) if screened else []):
-            in_threads(partial(match_chunk, wave, best.copy()), len(wave), 1)
-        return best, best_atom, m0
+    return room[: len(members)], np.concatenate(in_threads(fill, len(members), 512))
 
 
 def _grid(axes: Maps) -> Maps:
@@ -159,65 +162,41 @@ def _grid(axes: Maps) -> Maps:
         raise ValueError("the grid is empty: every axis needs a value, and some T2 must be at most some T1")
     if count > MAX_ATOMS:
         raise ValueError(f"the grid has {count:,} atoms; the limit is {MAX_ATOMS:,}")
-    # T2 changes slowest, so that a chunk's atoms need the same number of EPG orders.
+    # T2 changes slowest, so that a group's atoms need the same number of EPG orders.
     i2, i1 = np.nonzero(t2_ms[:, None] <= t1_ms)
     pair, *rest = (grid.ravel() for grid in np.meshgrid(np.arange(len(i1)), *others, indexing="ij"))
     return dict(zip(axes, [t1_ms[i1[pair]], t2_ms[i2[pair]], *rest], strict=True))
 
 
-def _screen(rows: np.ndarray, basis: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-    """Return a cheap function of some atoms that gives each row a ceiling on its |dᴴy|².
-
-    The parts of d and y that lie outside the basis can add at most the product of their norms.
-    """
-
-    def split(unit: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        inside = project(unit, basis)
-        return inside, np.sqrt(np.maximum(1 - np.vecdot(inside, inside).real, 0) + _ROUNDING)
-
-    inside, outside = split(rows)
-    tiles = list(_tiles(inside, np.arange(len(rows))))
-
-    def ceiling(atoms: np.ndarray) -> np.ndarray:
-        atoms_inside, atoms_outside = split(atoms)
-        return (np.sqrt(_best(atoms_inside, tiles)[0]) + atoms_outside.max() * outside) ** 2 + _ROUNDING
-
-    return ceiling
+def _groups(b0_hz: np.ndarray, pulses: int) -> list[np.ndarray]:
+    """Split the atoms by B0 and then by T2. bSSFP has full rank over B0, but a small basis at any one."""
+    fewest, most = _GROUP_ATOMS[0], min(_GROUP_ATOMS[1], _GROUP_VALUES // pulses)
+    bands = min(len(np.unique(b0_hz)), len(b0_hz) // fewest or 1)
+    by_b0 = np.array_split(np.argsort(b0_hz, kind="stable"), bands)
+    return [group for band in by_b0 for group in np.array_split(band, -(-len(band) // most))]
 
 
-def _tiles(rows: np.ndarray, voxels: np.ndarray) -> Iterator[np.ndarray]:
-    """Yield these rows with voxels along the last axis, where the search for the maximum vectorises."""
-    for start in range(0, len(voxels), _TILE_VOXELS):
-        yield np.ascontiguousarray(rows[voxels[start : start + _TILE_VOXELS]].T)
+def _refuse_seconds(t1_ms: np.ndarray, t2_ms: np.ndarray, sequence: PulseSequence) -> None:
+    # A T2 of a few ms is real, but not one that leaves nothing at the echo.
+    no_echo = t2_ms.min(initial=np.inf) < np.min(sequence.te_ms) / 10
+    for name, axis, suspect in ("t1_ms", t1_ms, True), ("t2_ms", t2_ms, no_echo):
+        if suspect and len(axis) and axis.max() < 10:
+            raise ValueError(f"{name} ends at {axis.max():g}: give it in milliseconds, not in seconds")
 
 
-def _best(atoms: np.ndarray, tiles: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """Return each voxel's largest |dᴴy|², and the atom that has it."""
-    atoms = atoms.conj()
-    powers, winners = zip(*(_peaks(_products(atoms, tile), tile.shape[1]) for tile in tiles), strict=True)
-    return np.concatenate(powers), np.concatenate(winners)
+def _at_edge(atoms: Maps) -> np.ndarray:
+    """Say which atoms lie at an end of an axis, where a tissue beyond the grid would be matched too."""
+    edge = np.zeros(len(atoms["t1_ms"]), bool)
+    for name, values in atoms.items():
+        if np.ptp(values):
+            edge |= np.isin(values, np.setdiff1d([values.min(), values.max()], _LIMITS.get(name, ())))
+    return edge
 
 
-def _products(atoms: np.ndarray, tile: np.ndarray) -> np.ndarray:
-    """Return atoms @ tile as float32, with real and imaginary parts in turn where there are both."""
-    if atoms.dtype.kind == "f":
-        return atoms @ tile.view(np.float32)
-    return (atoms @ tile).view(np.float32)
-
-
-@kernel
-def _peaks(products: np.ndarray, voxels: int) -> tuple[np.ndarray, np.ndarray]:
-    best, best_atom = np.full(voxels, -1, np.float32), np.zeros(voxels, np.int32)
-    power = np.empty(voxels, np.float32)
-    for atom in range(len(products)):
-        row = products[atom]
-        if len(row) == voxels:
-            for voxel in range(voxels):
-                power[voxel] = row[voxel] * row[voxel]
-        else:
-            for voxel in range(voxels):
-                power[voxel] = row[2 * voxel] * row[2 * voxel] + row[2 * voxel + 1] * row[2 * voxel + 1]
-        for voxel in range(voxels):
-            best_atom[voxel] = np.int32(atom) if power[voxel] > best[voxel] else best_atom[voxel]
-            best[voxel] = max(power[voxel], best[voxel])
-    return best, best_atom
+def _is_poor(rows: np.ndarray, cosine: np.ndarray) -> np.ndarray:
+    """Say which rows of unit norm their atoms explain no better than noise, or only in part."""
+    explained, pulses = cosine**2, rows.shape[1]
+    # White noise doesn't repeat, so the signal has at least the energy that is still there two pulses on.
+    repeating = np.abs(np.vecdot(rows[:, 2:], rows[:, :-2])) - 3 * (1 - explained) / np.sqrt(pulses)
+    by_chance = min(30 / pulses, 0.5)
+    return explained < np.maximum((1 - _MISFIT) * repeating, by_chance)
