@@ -26,12 +26,19 @@ def run(args: argparse.Namespace) -> None:
     print(*result.notes, f"The maps are in {result.files['overview'].parent.parent}", sep="\n")
 
 
+def split_options(text: str) -> list[str]:
+    """Split at spaces outside quotes. A backslash is a letter like any other, as in a Windows path."""
+    words = shlex.shlex(text, posix=True)
+    words.whitespace_split, words.commenters, words.escape = True, "", ""
+    return list(words)
+
+
 def parse_options(text: str) -> dict[str, Any]:
     """Return the keywords of `map_scan` for options written as on the command line."""
     parser = argparse.ArgumentParser(add_help=False, exit_on_error=False)
     _add_options(parser)
     try:
-        args, rest = parser.parse_known_args(shlex.split(text))
+        args, rest = parser.parse_known_args(split_options(text))
     except argparse.ArgumentError as error:
         raise ValueError(str(error)) from None
     if rest:
@@ -61,7 +68,11 @@ def _add_options(parser: argparse.ArgumentParser) -> None:
 
     add = group("the results").add_argument
     add("--subject", metavar="LABEL", help="BIDS subject label (default: from the name of SERIES)")
-    add("--overwrite", action="store_true", help="replace earlier results for this scan")
+    add(
+        "--overwrite",
+        action="store_true",
+        help="replace this scan's results; with --subject, any scan's",
+    )
 
 
 def _keywords(args: argparse.Namespace) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """A scan in, a folder of maps out."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,12 @@ File = str | Path
 #: For each field: the range that is always trained, and the widest that a measured map may stretch it to.
 _FIELD_RANGES = {"b0_hz": ((-400.0, 400.0), (-1000.0, 1000.0)), "b1": ((0.5, 1.5), (0.1, 2.5))}
 _NOISE_VOXELS = 20_000
+#: The output's files have other units than the options. No tissue's range ends as low as these values.
+_WRONG_UNITS = {
+    "t1_ms": (20.0, "ms, not seconds"),
+    "t2_ms": (5.0, "ms, not seconds"),
+    "diffusion_um2_per_ms": (0.01, "µm²/ms, not mm²/s"),
+}
 
 
 @dataclass(frozen=True)
@@ -67,13 +73,16 @@ def map_scan(
         raise ValueError(f"the noise level must be a positive number, not {noise_sd}")
     if seed < 0:
         raise ValueError(f"the seed must be zero or positive, not {seed}")
-    seq = sequence if isinstance(sequence, PulseSequence) else read_sequence(sequence)
+    series, out = _absolute(series), _absolute(out)
+    basis, phase, mask, b1_map, b0_map, estimator = (
+        None if path is None else _absolute(path) for path in (basis, phase, mask, b1_map, b0_map, estimator)
+    )
+    seq = sequence if isinstance(sequence, PulseSequence) else read_sequence(_absolute(sequence))
     vectors = None if basis is None else read_basis(basis, seq.pulses)
     if conjugate and vectors is not None:
         vectors = vectors.conj()
     layout = _layout(series, seq, vectors, time_axis)
-    folder = Derivative.for_scan(out, layout.array.path, subject)
-    folder.check_free(overwrite)
+    folder = Derivative(out, layout.array, subject, overwrite)
     saved = None if estimator is None else load_estimator(estimator)
     if saved and saved.sequence != seq:
         raise ValueError(f"{estimator}: the estimator was trained for a different sequence")
@@ -97,6 +106,7 @@ def map_scan(
         notes = _about_series(scan, layout, magnitude) + _assumptions(seq, space, known)
         notes += [] if b1_map is None else [b1_note]
         notes += _set_aside(chosen, known, space)
+        folder.check_free(_map_names([name for name in space.ranges if name not in known]))
         model = saved or train(
             seq,
             space,
@@ -109,20 +119,18 @@ def map_scan(
         )
         values = _estimate(model, scan, chosen, known, conjugate, noise_sd)
 
-    if "b0_hz" in values:  # BIDS pairs a field map with a magnitude image.
-        values["magnitude"] = scan.brightness
     maps = {name: layout.image(voxels) for name, voxels in values.items()}
     notes.append(f"{maps['valid'].sum():,} of {asked:,} voxels are valid.")
     given = {"Series": layout.array.path, "Phase": phase, "Basis": basis, "Mask": mask, "B1Map": b1_map}
-    given |= {"B0Map": b0_map, "Estimator": estimator, "Sequence": None if sequence is seq else str(sequence)}
-    inputs = {role: Path(path).expanduser() for role, path in given.items() if path is not None}
-    sidecar = _sidecar(model, inputs, notes) | {"SkullStripped": False, "Conjugated": conjugate}
+    given |= {"B0Map": b0_map, "Estimator": estimator}
+    given["Sequence"] = None if isinstance(sequence, PulseSequence) else Path(sequence)
+    inputs = {role: _absolute(path) for role, path in given.items() if path is not None}
+    sidecar = _sidecar(model, notes) | {"SkullStripped": False, "Conjugated": conjugate}
     extras = {
         "estimator": model.save,
         "overview": lambda path: overview(maps).savefig(path, format="png", dpi=130),
     }
-    folder.check_free(overwrite)  # Another run may have finished meanwhile.
-    files = folder.write(maps, layout.array.header, sidecar, extras, list(inputs.values()))
+    files = folder.write(maps, layout.array.header, sidecar, extras, inputs)
     return MappedScan(maps, files, model, notes)
 
 
@@ -139,6 +147,11 @@ def overview(maps: Maps) -> Figure:
         for name in {"t1_ms", "t2_ms", "m0", titles["t1_ms_sd"], titles["t2_ms_sd"]} & panels.keys():
             limits[name] = (0.0, np.nanpercentile(panels[name], 95))
     return map_panels(panels, limits)
+
+
+def _absolute(path: File) -> Path:
+    """Spell a path out, so that an error says where it looked."""
+    return Path(path).expanduser().absolute()
 
 
 def _layout(series: File, seq: PulseSequence, vectors: np.ndarray | None, time_axis: int | None) -> Layout:
@@ -178,7 +191,11 @@ def _settings(unknown: Mapping[str, Any], fixed: Mapping[str, float], known: Map
     for name in names:
         if names.count(name) > 1:
             raise ValueError(f"{name} can be unknown, fixed or given as a map, but only one of these")
-    return {name: tuple(map(float, pair)) for name, pair in unknown.items()} | dict(fixed)
+    settings = {name: tuple(map(float, pair)) for name, pair in unknown.items()} | dict(fixed)
+    for name, (highest, unit) in _WRONG_UNITS.items():
+        if 0 < np.max(settings.get(name, 0)) <= highest:
+            raise ValueError(f"{name} = {settings[name]} is too low for any tissue. Give it in {unit}")
+    return settings
 
 
 def _space(seq: PulseSequence, settings: dict[str, Any], known: Maps, chosen: np.ndarray) -> Space:
@@ -262,6 +279,11 @@ def _set_aside(chosen: np.ndarray, known: Maps, space: Space) -> list[str]:
     return notes
 
 
+def _map_names(unknowns: Sequence[str]) -> list[str]:
+    names = [*unknowns, *(f"{name}_sd" for name in unknowns), "m0", "misfit", "valid"]
+    return names + ["magnitude"] * ("b0_hz" in names)  # BIDS pairs a field map with a magnitude image.
+
+
 def _estimate(
     model: HybridEstimator,
     scan: Scan,
@@ -287,28 +309,25 @@ def _estimate(
         rows = np.concatenate([rows for _, rows in blocks(sample, "noise")])
         noise_sd = model.pooled_noise_sd(rows, {name: known[name][sample] for name in known})
 
-    names = [*model.unknowns, *(f"{name}_sd" for name in model.unknowns), "m0", "misfit"]
-    maps = {name: np.full(len(chosen), np.nan, np.float32) for name in names} | {
-        "valid": np.zeros_like(chosen)
+    whole = {"valid": np.zeros_like(chosen), "magnitude": scan.brightness}
+    names = _map_names(model.unknowns)
+    maps = {
+        name: whole[name] if name in whole else np.full(len(chosen), np.nan, np.float32) for name in names
     }
     for numbers, rows in blocks(chosen, "mapping"):
         found = model.estimate(rows, {name: known[name][numbers] for name in known}, noise_sd)
         maps["valid"][numbers] = valid = found["valid"]
-        for name in names:
+        for name in maps.keys() - whole.keys():
             maps[name][numbers[valid]] = found[name][valid]
     return maps
 
 
-def _sidecar(model: HybridEstimator, inputs: dict[str, Path], notes: list[str]) -> dict[str, Any]:
+def _sidecar(model: HybridEstimator, notes: list[str]) -> dict[str, Any]:
     seq = model.sequence
     return {
-        "EstimationAlgorithm": "mrfnotes: a network's estimate, refined by fitting the signal model",
         "PulseSequenceType": f"MR fingerprinting, {seq.kind}, {seq.pulses} pulses",
         **({} if seq.ti_ms is None else {"InversionTime": seq.ti_ms / 1000}),
         "UnknownRanges": {name: model.space.ranges[name] for name in model.unknowns},
         "FixedValues": model.space.fixed,
-        "InputFiles": {
-            role: path.name for role, path in inputs.items()
-        },  # Folders' names may identify people.
         "Notes": notes,
     }

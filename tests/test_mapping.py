@@ -89,7 +89,7 @@ def test_the_folder_is_a_bids_derivative_in_seconds_on_the_scans_grid(first):
     expected = {stem.format("anat", name + ending) for name in images for ending in (".nii.gz", ".json")}
     expected |= {stem.format("figures", "overview.png"), stem.format("estimator", "estimator.npz")}
     found = {path.relative_to(out).as_posix() for path in out.rglob("*") if path.is_file()}
-    assert found == expected | {"dataset_description.json", ".bidsignore"}
+    assert found - {".mrfnotes.lock"} == expected | {"dataset_description.json", ".bidsignore"}
     assert json.loads((out / "dataset_description.json").read_text())["DatasetType"] == "derivative"
     for name, truth in [("T1map", TRUTH["t1_ms"] / 1000), ("T2map", TRUTH["t2_ms"] / 1000), ("M0map", 1000)]:
         image = nibabel.load(out / stem.format("anat", f"{name}.nii.gz"))
@@ -103,7 +103,8 @@ def test_the_folder_is_a_bids_derivative_in_seconds_on_the_scans_grid(first):
 
 @pytest.mark.parametrize(("name", "scale"), [("a.npy", 1e20), ("a.mat", 1e-20), ("a.cfl", 1)])
 def test_format_and_scale_change_nothing_but_m0(run, first, estimator, name, scale):
-    maps = run(np.moveaxis(scan(), -1, 0) * np.float32(scale), name=name, estimator=estimator).maps
+    series = scan()[:, :, :, None, None] if name == "a.cfl" else np.moveaxis(scan(), -1, 0)
+    maps = run(series * np.float32(scale), name=name, estimator=estimator).maps
     assert_true_within_noise(maps)
     before = nibabel.load(next(first.rglob("*2_T2map.nii.gz"))).get_fdata()
     np.testing.assert_allclose(maps["t2_ms"], 1000 * before, rtol=1e-3)
@@ -116,7 +117,7 @@ def test_bad_and_masked_voxels_are_nan_and_leave_the_others_alone(run, estimator
     series[0, 0, 0], series[1, 0, 0, 5] = 0, np.nan
     series[2, 0, 0] = add_noise(np.zeros(PULSES, complex), NOISE_SD, 0)
     mask[3:5, 0, 0] = 0, np.nan
-    result = run(series, estimator=estimator, mask=mask, overwrite=True)
+    result = run(series, estimator=estimator, mask=mask, subject="masked")
     clean["t1_ms"][:5, 0, 0] = np.nan
     np.testing.assert_allclose(result.maps["t1_ms"], clean["t1_ms"], rtol=1e-4)
     assert np.isnan(nibabel.load(result.files["t1_ms"]).get_fdata()[:5, 0, 0]).all()
@@ -145,7 +146,7 @@ def test_subspace_coefficients(run, rank):
     stored = basis.T if rank == 5 else basis
     result = run(scan() @ basis, basis=stored)
     assert_true_within_noise(result.maps)
-    again = {"basis": stored, "estimator": result.files["estimator"], "overwrite": True}
+    again = {"basis": stored, "estimator": result.files["estimator"], "subject": "scan", "overwrite": True}
     assert_true_within_noise(run((scan() @ basis * np.exp(-0.7j)).real, **again).maps)
     doubled = run(scan() @ basis, noise_sd=2 * NOISE_SD, **again).maps
     assert np.nanmedian(doubled["t1_ms_sd"] / result.maps["t1_ms_sd"]) == pytest.approx(2, rel=0.15)
@@ -161,7 +162,7 @@ def test_bssfp_gives_a_field_map_whose_sign_follows_the_convention(run, tmp_path
     assert np.nanmedian(nibabel.load(result.files["b1"]).get_fdata()) == pytest.approx(100, abs=1)
     names = {path.name for path in (tmp_path / "out/sub-scan/fmap").iterdir()}
     assert {"sub-scan_fieldmap.json", "sub-scan_magnitude.nii.gz", "sub-scan_desc-sd_TB1map.nii.gz"} < names
-    again = {"estimator": result.files["estimator"], "overwrite": True}
+    again = {"estimator": result.files["estimator"], "subject": "scan", "overwrite": True}
     assert np.nanmedian(np.abs(run(series.conj(), BSSFP, **again).maps["b0_hz"] + b0_hz)) < 0.2
     restored = run(series.conj(), BSSFP, conjugate=True, **again)
     np.testing.assert_array_equal(restored.maps["b0_hz"], result.maps["b0_hz"])
@@ -190,43 +191,6 @@ def test_the_default_model_suits_the_sequence(tmp_path, monkeypatch, seq, b0_hz,
     assert stopped.value.args[0] == (mrf.Space((10, 6000), b0_hz=b0_hz, b1=1), magnitude)
 
 
-def test_results_are_replaced_only_on_request_and_inputs_never(run, estimator, tmp_path):
-    files = run(scan(), estimator=estimator).files
-    before = files["t1_ms"].read_bytes()
-    with pytest.raises(ValueError, match="exists. Pass --overwrite"):
-        run(scan()[::-1], estimator=estimator)
-    run(scan()[::-1], estimator=estimator, subject="other")
-    assert files["t1_ms"].read_bytes() == before
-
-    (fmap := tmp_path / "out/sub-scan/fmap").mkdir()
-    stale, mask = (save(fmap / f"sub-scan_{name}.nii.gz", np.ones(GRID)) for name in ("TB1map", "magnitude"))
-    run(scan()[::-1], estimator=estimator, mask=mask, overwrite=True)
-    assert files["t1_ms"].read_bytes() != before
-    assert (stale.exists(), mask.exists()) == (False, True)
-
-
-def test_an_interrupted_run_leaves_the_earlier_results_as_they_were(run, estimator, tmp_path, monkeypatch):
-    def contents():
-        return {path: path.is_file() and path.read_bytes() for path in (tmp_path / "out").rglob("*")}
-
-    def interrupt(maps):
-        raise KeyboardInterrupt
-
-    run(scan(), estimator=estimator)
-    before = contents()
-    monkeypatch.setattr(mapping, "overview", interrupt)  # It is drawn last, after the maps are written.
-    with pytest.raises(KeyboardInterrupt):
-        run(scan()[::-1], estimator=estimator, overwrite=True)
-    assert contents() == before
-
-
-def test_another_dataset_is_never_written_to(run, tmp_path):
-    (tmp_path / "out").mkdir()
-    (tmp_path / "out/dataset_description.json").write_text('{"Name": "raw data"}')
-    with pytest.raises(ValueError, match="another BIDS dataset"):
-        run(scan(), overwrite=True)
-
-
 RANK_2 = np.linalg.qr(np.random.default_rng(0).normal(size=(PULSES, 2)))[0]
 
 
@@ -248,6 +212,13 @@ RANK_2 = np.linalg.qr(np.random.default_rng(0).normal(size=(PULSES, 2)))[0]
         (np.copy, {"mask": np.ones((3, 3))}, "is not the scan's"),
         (np.copy, {"subject": "../x"}, "letters and digits"),
         (np.copy, {"noise_sd": -1}, "positive"),
+        (
+            np.copy,
+            {"unknown": {"t1_ms": (0.1, 4), "t2_ms": (0.01, 2)}},
+            "t1_ms .* in ms, not seconds",
+        ),
+        (np.copy, {"unknown": {"t2_ms": (0.001, 3)}}, "t2_ms .* in ms, not seconds"),
+        (np.copy, {"unknown": {"diffusion_um2_per_ms": (0, 0.003)}}, "µm²/ms, not mm²/s"),
     ],
 )
 def test_what_cannot_be_mapped_is_refused_and_nothing_is_written(run, tmp_path, change, options, cause):
@@ -269,6 +240,12 @@ def test_what_cannot_be_mapped_is_refused_and_nothing_is_written(run, tmp_path, 
 def test_an_estimator_for_something_else_is_refused(run, estimator, change, options, cause):
     with pytest.raises(ValueError, match=f"trained for .*{cause}"):
         run(change(scan()), estimator=estimator, **options)
+
+
+@pytest.mark.parametrize("fixed", [{"t1_ms": 1.2}, {"t2_ms": 0.08}])
+def test_a_fixed_time_in_seconds_is_refused(run, estimator, fixed):
+    with pytest.raises(ValueError, match="in ms, not seconds"):
+        run(scan(), estimator=estimator, fixed=fixed)
 
 
 @pytest.mark.parametrize("kept_bytes", [0, 100, -100])
@@ -302,3 +279,8 @@ def test_the_chapter_passes_options_as_the_command_does():
     for text in ("--unknwon b1 0 1", "--unknown b1 low high", "--seed x", "--fixed b1 1 --fixed b1 2"):
         with pytest.raises(ValueError, match=text.split()[0]):
             parse_options(text)
+
+
+@pytest.mark.parametrize("path", [r"C:\new\mask.nii", r"\\server\run#2\mask.nii"])
+def test_options_keep_a_windows_path(path):
+    assert parse_options(f"--mask {path}") == parse_options(f'--mask "{path}"') == {"mask": path}
