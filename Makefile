@@ -24,8 +24,14 @@ test: $(READY)
 test-browser: $(READY)
 	$(BIN)/python -m pytest tests/browser/test_*.py
 
-lab: $(READY)
-	$(BIN)/jupyter lab book/simulation.ipynb $(OPTIONS)
+# JupyterLab saves a reader's paths and pictures in what it runs, so it gets copies that git ignores.
+lab: $(READY) $(patsubst book/%,lab/%,$(wildcard book/*.ipynb book/*.md))
+	$(BIN)/jupyter lab lab/simulation.ipynb --ServerApp.kernel_manager_class=mrfnotes.lab.Kernels $(OPTIONS)
+
+lab/%: book/%
+	@mkdir -p lab
+	@if [ -e $@ ] && ! cmp -s $< $@; then mv -v $@ lab/until-$$(date +%Y%m%d-%H%M%S)-$*; fi
+	@cp $< $@
 
 lint: $(READY)
 	$(BIN)/ruff check

@@ -19,6 +19,7 @@ from filelock import FileLock, Timeout
 from nbclient.exceptions import DeadKernelError
 
 from .figures.page import finding_output
+from .privacy import withhold_paths
 from .resources import ROOT, write_atomically
 from .scorecard import add_to_book
 from .study.cache import remove_half_written
@@ -70,6 +71,8 @@ def build(
             page = nbformat.read(earlier, 4) if earlier.exists() else _page_not_run(sources[name])
             nbformat.write(page, stage / "book" / f"{name}.ipynb")
 
+        for name in sources:
+            withhold_paths(stage / "book" / f"{name}.ipynb")
         add_to_book(stage / "book", stage / "_build" / "html")
         _write_html(stage)
         for name in plan:

@@ -2,6 +2,7 @@
 
 import html
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from mrfnotes.cli import main
 from mrfnotes.resources import ROOT
 
 PARAMETERS = 'profile = "quick"\nname = ""\ncount = 1\nsnr = 5.0\nflag = True\nsizes = [1]\nrank = None'
+PARAMETERS += '\nscan = ""\noptions = ""'
 REPORT = """
 import os, sys
 from mrfnotes.figures import finding, quote, say
@@ -22,6 +24,7 @@ print(repr((profile, name, count, snr, flag, sizes, rank)), os.path.exists("besi
 print("fresh" * ("MRFNOTES_FRESH_SINCE" in os.environ), os.path.basename(os.environ["MRFNOTES_CACHE"]))
 say(quote(name))
 print("a warning about", os.getcwd(), file=sys.stderr)
+say(quote(f"Read {scan} from {os.path.dirname(os.path.abspath(scan))}, with {options}"))
 finding(f"It's {count + 40} <in> all.")
 """
 NAME = '<script>alert(1)</script> *{ref}`x`* $5 $6 --x... "é" \\'
@@ -64,6 +67,10 @@ def built_once(tmp_path_factory):
     folder = tmp_path_factory.mktemp("a {toy} book")
     write_book(folder)
     values = {"name": NAME, "count": "2", "snr": "7", "flag": "false", "sizes": "[1,2]", "rank": "8"}
+    (folder / "Patient_X").mkdir()
+    (folder / "Patient_X/Secret_scan.mat").touch()
+    (mask := folder / "Patient_X/Secret mask.nii").touch()
+    values |= {"scan": "Patient_X/Secret_scan.mat:images", "options": f"--mask '{mask}' --seed 3"}
     options = [word for pair in values.items() for word in ("-p", *pair)]
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
@@ -107,9 +114,11 @@ def test_findings_reach_the_introduction_and_other_chapters_stand_in(built):
     assert "mrfnotes build two" in page(built, "two").replace('</span> <span class="pre">', " ")
 
 
-def test_pages_hold_no_local_path(built):
-    for path in [*built.glob("html/book/*.html"), *built.glob("html/_sources/book/*")]:
-        assert built.parent.name not in path.read_text(encoding="utf-8")
+def test_the_site_holds_no_path_of_the_users(built):
+    assert "Read … from …, with --mask '…' --seed 3" in html.unescape(page(built, "one"))
+    for path in [*built.glob("html/**/*.*"), *built.glob("executed/*")]:
+        if "_static" not in path.parts:
+            assert not re.search(rb"(?i)patient|secret|toy\W+book", path.read_bytes()), path
 
 
 def test_a_failing_chapter_names_its_cell_and_keeps_the_html(built, capsys):

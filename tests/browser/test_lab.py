@@ -9,6 +9,7 @@ import sys
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 from playwright.sync_api import expect
 
@@ -20,7 +21,7 @@ PATIENCE_MS = 180_000  # a first run compiles the simulator
 @pytest.fixture
 def lab(tmp_path):
     """Yield the server's address, and the page that `make lab` would open in the reader's browser."""
-    shutil.copytree(ROOT / "book", tmp_path / "book")  # JupyterLab saves what it runs
+    shutil.copytree(ROOT / "book", tmp_path / "book")
     shutil.copy(ROOT / ".python-version", tmp_path)
     folders = {f"JUPYTER_{kind}_DIR": str(tmp_path / kind) for kind in ("CONFIG", "DATA", "RUNTIME")}
     options = "--no-browser --allow-root --ip=127.0.0.1 --port=0 --LabApp.extension_manager=readonly"
@@ -40,7 +41,7 @@ def lab(tmp_path):
             os.killpg(server.pid, signal.SIGTERM)
 
 
-def test_the_first_chapter_opens_and_its_sliders_redraw(open_tab, lab):
+def test_the_first_chapter_opens_and_its_sliders_redraw(open_tab, lab, tmp_path):
     tab = open_tab(*lab)
     page = tab.page
     page.set_default_timeout(PATIENCE_MS)
@@ -64,3 +65,13 @@ def test_the_first_chapter_opens_and_its_sliders_redraw(open_tab, lab):
         assert image.screenshot() != before
     assert page.locator("[data-mime-type='application/vnd.jupyter.error']").count() == 0
     assert tab.foreign_requests == []
+
+    # Relative paths start where a build's do, and what is saved is not the tracked chapter.
+    kernels = [child for child in psutil.Process().children(True) if "ipykernel_launcher" in child.cmdline()]
+    assert {Path(kernel.cwd()) for kernel in kernels} == {tmp_path.resolve()}
+    page.get_by_role("button", name="Save and create checkpoint").click()
+    deadline = time.monotonic() + PATIENCE_MS / 1000
+    while b"image/png" not in (tmp_path / "lab/simulation.ipynb").read_bytes():
+        assert time.monotonic() < deadline, "the chapter was not saved"
+        page.wait_for_timeout(200)
+    assert (tmp_path / "book/simulation.ipynb").read_bytes() == (ROOT / "book/simulation.ipynb").read_bytes()
