@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import mrfnotes as mrf
+from mrfnotes import study
 from mrfnotes.estimators import dictionary as grids
 from mrfnotes.estimators import matching
 from mrfnotes.estimators.base import unit_rows
@@ -63,12 +64,14 @@ def test_pruning_skips_most_products_and_changes_no_result(kind, phase_deg, b0_h
 @pytest.mark.parametrize("exhaustive", [False, True])
 def test_neighbours_too_near_for_float32_are_told_apart(exhaustive):
     dictionary = mrf.Dictionary(BSSFP, np.arange(2000, 2100), np.arange(1000, 1040), exhaustive=exhaustive)
-    atoms = mrf.simulate(BSSFP, **dictionary.atoms).astype(complex)
+    atoms = unit_rows(mrf.simulate(BSSFP, **dictionary.atoms))[0]
     signals = add_noise(atoms[::7], 1e-4, 0)
-    best = (np.abs(signals @ atoms.conj().T) / np.linalg.norm(atoms, axis=1)).argmax(axis=1)
+    rows = unit_rows(signals)[0]
+    best = np.abs(rows.astype(complex) @ atoms.conj().T).argmax(axis=1)
+    assert (np.abs(rows @ atoms.conj().T).argmax(axis=1) != best).mean() > 0.1
     maps = dictionary.estimate(signals)
-    same = [maps[name] == dictionary.atoms[name][best] for name in ("t1_ms", "t2_ms")]
-    assert np.all(same, axis=0).mean() > 0.7
+    for name in "t1_ms", "t2_ms":
+        np.testing.assert_array_equal(maps[name], dictionary.atoms[name][best])
 
 
 @pytest.mark.parametrize("count", [1, 16, 17, 257, 5000])
@@ -141,6 +144,25 @@ def test_a_single_value_or_a_physical_limit_is_no_edge():
     dictionary = mrf.Dictionary(FISP, AXES["t1_ms"], 80, inversion_efficiency=[0.8, 0.9, 1])
     maps = dictionary.estimate(mrf.simulate(FISP, 800, 80, inversion_efficiency=[1, 0.9, 0.8]))
     assert maps["valid"].tolist() == [True, True, False]
+
+
+def test_a_poor_match_inside_the_grid_is_not_valid():
+    seq = mrf.paper_sequence("IR-bSSFP-B1")
+    b0_hz = study.grid_axes("IR-bSSFP-B1")["b0_hz"]  # steps of 4 Hz, then of 10, 20 and 100 Hz
+    dictionary = mrf.Dictionary(seq, np.geomspace(20, 4000, 30), np.geomspace(2, 2000, 30), b0_hz)
+    clean = mrf.simulate(seq, 800, 80, [2, -18, 200, 45, 350])
+    maps = dictionary.estimate(add_noise(clean, noise_sd_for_power_snr(clean, 3), 0))
+    assert maps["valid"].tolist() == [True, True, True, False, False]
+    assert np.isfinite(maps["t2_ms"]).all()
+
+
+@pytest.mark.parametrize("rank", [None, 12])
+def test_noise_alone_and_another_sequence_are_not_valid(rank):
+    seq = mrf.paper_sequence("IR-FISP")
+    dictionary = mrf.Dictionary(seq, 800, 80, rank=rank)  # which has no edge
+    assert not dictionary.estimate(add_noise(np.zeros((500, seq.pulses)), 1, 0))["valid"].any()
+    signals = [mrf.simulate(played, 800, 80) for played in (seq, mrf.paper_sequence("IR-FISP-B1"))]
+    assert dictionary.estimate(signals)["valid"].tolist() == [True, False]
 
 
 @pytest.mark.parametrize("form", [np.asarray, abs])
