@@ -11,6 +11,7 @@ import mrfnotes as mrf
 from mrfnotes import study
 from mrfnotes.estimators.augmentation import draw_epoch, noise_pool
 from mrfnotes.physics.threads import in_threads
+from mrfnotes.study.phantom import brain_phantom
 from mrfnotes.study.sets import grid_axes, training_tissues
 
 FISP, BSSFP = "IR-FISP-B1", "IR-bSSFP-B1"
@@ -128,7 +129,7 @@ def matching(size):
     yield faster(work, ours_s, "blochsim", each(peers.blochsim_matching(g1), some, 1), 2)
     yield faster(work, ours_s, "mrpro", each(peers.mrpro_matching(g1), some, 1), 2)
 
-    # With no chunk skipped, every atom takes the same time, so a part of each grid gives the ratio.
+    # With no atom skipped, every atom takes the same time, so a part of each grid gives the ratio.
     for name, grid, axes, voxels in (
         (FISP, "G2", {"b1": [0.9, 1.1]}, 12_000),
         (BSSFP, "G4", {"b0_hz": [0, 10, 20, 30], "b1": 1}, 8192),
@@ -158,6 +159,33 @@ def matching(size):
         "≤ 1",
         verdict(ratio <= 1),
     )
+    yield from pruning(size)
+
+
+def pruning(size):
+    """Time the default on the phantom in both B1 fields, and exhaustive matching on some of its voxels."""
+    phantom = brain_phantom()
+    for name, row in study.PAPER["sets"].items():
+        ours, plain = study.paper_dictionary(name), study.paper_dictionary(name, exhaustive=True)
+        signals = np.concatenate([phantom.scan(ours.sequence, 5, 0, gaussian) for gaussian in (False, True)])
+        signals = signals[:: round(1 / size)]
+        study.paper_dictionary(name).estimate(signals[:512])  # compiles
+        ours_s, maps = timed(partial(ours.estimate, signals))
+        set_up_s = timed(partial(plain.estimate, signals[:1]))[0]
+        some_s, expected = timed(partial(plain.estimate, signals[::24]))
+        plain_s = set_up_s + 24 * (some_s - set_up_s)
+        work = f"matching the phantom to G{row['number']}"
+        yield faster(work, ours_s / len(signals), "exhaustive", plain_s / len(signals), 20)
+        same = np.all([maps[axis][::24] == expected[axis] for axis in ours.atoms], axis=0)
+        share = f"{100 * same.mean():.2f} %"
+        yield (
+            f"{work}: the same atom",
+            same.sum(),
+            f"of {len(same)}",
+            share,
+            "≥ 99.9 %",
+            verdict(same.mean() >= 0.999),
+        )
 
 
 def estimator(size):
@@ -195,13 +223,13 @@ def estimator(size):
     yield faster("floor: reading the signals once", reading_s, *grouped)
 
     # The atoms are simulated once a call, which a whole slice hardly notices: that time is taken off.
-    signals, g4 = brain_scan(BSSFP, int(8192 * size))[1], study.paper_dictionary(BSSFP)
+    signals, g4 = brain_scan(BSSFP, int(8192 * size))[1], study.paper_dictionary(BSSFP, exhaustive=True)
     few = signals[: len(signals) // 8]
     exact_s = (timed(partial(g4.estimate, few))[0] - timed(partial(g4.estimate, few[:1]))[0]) / len(few)
     yield faster(
         f"`estimate`, {BSSFP}",
         each(trained[BSSFP].estimate, signals, 2),
-        "exact matching on G4",
+        "exhaustive matching on G4",
         exact_s,
         100,
     )

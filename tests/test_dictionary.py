@@ -87,7 +87,9 @@ def test_a_tree_bounds_the_best_product_from_both_sides(count, real):
     noisy = add_noise(signals[count:], np.geomspace(1e-4, 10, 300), rng)
     rows = unit_rows(np.concatenate([atoms[:300], noisy, 0 * noisy[:1]]))[0]
     tree, floors = build_tree(atoms), np.full(len(rows), -1, np.float32)
-    ceilings = tree.ceilings(rows, floors)
+    row, cell, ceiling = tree.ceilings(rows, floors).T
+    ceilings = np.full((len(rows), count), -1.0)
+    ceilings[row.astype(int), cell.astype(int)] = ceiling
     products = np.abs(rows.astype(complex) @ atoms[tree.order].conj().T)
     assert (floors <= products.max(axis=1)).all()
     assert (

@@ -1,6 +1,6 @@
 """Dictionary matching: the grid point whose fingerprint d maximises |dᴴy| / |d|."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 
 import numpy as np
@@ -69,6 +69,8 @@ class Dictionary(Estimator):
         # Both are kept apart for the atoms and for their magnitudes.
         self._trees: dict[tuple[bool, int], Tree] = {}
         self._compressed: dict[bool, tuple[np.ndarray, _Atoms]] = {}
+        if rank:  # kept atoms cost a batch nothing; simulated ones are shared by as many voxels as fit
+            self._batch_values, self._threaded = 4096 * sequence.pulses, True
 
     def __len__(self) -> int:
         return len(self.atoms["t1_ms"])
@@ -78,9 +80,22 @@ class Dictionary(Estimator):
         """The size of all atoms, if they were stored as complex64."""
         return len(self) * (self.rank or self.sequence.pulses) * 8
 
+    def estimate(
+        self,
+        signals: ArrayLike,
+        known: Mapping[str, ArrayLike] | None = None,
+        noise_sd: ArrayLike | None = None,
+    ) -> Maps:
+        """Match signals (..., pulses). With a ``rank``, the first call compresses the atoms."""
+        signals = self._checked(signals)
+        for magnitude in _forms(signals):
+            if self.rank and magnitude not in self._compressed:  # before the batches run side by side
+                self._compressed[magnitude] = self._compress(magnitude, self.rank)
+                self._trees[magnitude, 0] = build_tree(self._compressed[magnitude][1][0])
+        return super().estimate(signals, known, noise_sd)
+
     def _fit(self, rows: np.ndarray, known: Maps, noise_sd: np.ndarray | None) -> Maps:
-        forms = (False,) if rows.dtype.kind == "c" else (False, True)
-        matches = np.array([self._match(rows, magnitude) for magnitude in forms])
+        matches = np.array([self._match(rows, magnitude) for magnitude in _forms(rows)])
         cosine, atom, m0 = np.choose(matches[:, 0].argmax(axis=0), matches)
         atom = atom.astype(int)
         valid = ~self._at_edge[atom] & ~_is_poor(rows, cosine)
@@ -94,11 +109,11 @@ class Dictionary(Estimator):
 
         def tree_of(group: int) -> Tree:
             tree = self._trees.get((magnitude, group)) or build_tree(atoms_of(group)[0])
-            if self.rank or sum(other.cones.nbytes for other in self._trees.values()) < _KEPT_BYTES:
+            if sum(other.cones.nbytes for other in self._trees.values()) < _KEPT_BYTES:
                 self._trees[magnitude, group] = tree
             return tree
 
-        worth_it = self.rank or len(rows) >= _TREE_VOXELS or (magnitude, 0) in self._trees
+        worth_it = len(rows) >= _TREE_VOXELS or (magnitude, 0) in self._trees
         if worth_it and len(self) >= _GROUP_ATOMS[0] and not self.exhaustive:
             blocks = open_blocks(rows, tree_of, len(self._groups))
         else:
@@ -115,8 +130,6 @@ class Dictionary(Estimator):
     def _source(self, magnitude: bool) -> Callable[[int], _Atoms]:
         """Return a function that gives a group's atoms, which last until its next call."""
         if self.rank:
-            if magnitude not in self._compressed:
-                self._compressed[magnitude] = self._compress(magnitude, self.rank)
             return lambda _: self._compressed[magnitude][1]
         # Fresh memory for each group would take longer than the simulation.
         shape = max(map(len, self._groups)), self.sequence.pulses
@@ -142,6 +155,11 @@ class Dictionary(Estimator):
             return atoms, norms * kept
 
         return basis, _filled(np.empty((len(self), basis.shape[1]), basis.dtype), compressed, self._groups[0])
+
+
+def _forms(signals: np.ndarray) -> tuple[bool, ...]:
+    """Return whether the atoms are taken as magnitudes, for each way of reading these signals."""
+    return (False,) if np.iscomplexobj(signals) else (False, True)
 
 
 def _filled(room: np.ndarray, make: Callable[[np.ndarray], _Atoms], members: np.ndarray) -> _Atoms:

@@ -7,9 +7,10 @@ import numpy as np
 from numba import njit
 
 from mrfnotes.estimators.pruning import CELL_ATOMS, ROUNDING, Tree
+from mrfnotes.physics.lanes import kernel
 from mrfnotes.physics.threads import in_threads
 
-_TILE_ATOMS, _TILE_VOXELS = 2048, 512
+_TILE_ATOMS, _TILE_VOXELS = 4096, 512
 
 #: Some atoms of a group, and the voxels that have to try them.
 type Block = tuple[np.ndarray | slice, np.ndarray]
@@ -27,23 +28,23 @@ def open_blocks(rows: np.ndarray, tree_of: Callable[[int], Tree], groups: int) -
     """Return each group's blocks that might hold a row's best atom."""
     floors, hopes = np.full(len(rows), -1, np.float32), {}
 
-    def search(tree: Tree, part: slice) -> tuple[np.ndarray, np.ndarray]:
-        ceilings = tree.ceilings(rows[part], floors[part])
-        hopeful = np.flatnonzero(ceilings.max(axis=1) >= floors[part])
-        return part.start + hopeful, ceilings[hopeful]
+    def search(tree: Tree, part: slice) -> np.ndarray:
+        return tree.ceilings(rows[part], floors[part]) + np.array([part.start, 0, 0])
+
+    def blocks(order: np.ndarray, found: np.ndarray) -> list[Block]:
+        voxels, cells = found[found[:, 2] >= floors[found[:, 0].astype(int)], :2].astype(int).T
+        by_cell = np.argsort(cells, stable=True)
+        opened, starts = np.unique(cells[by_cell], return_index=True)
+        return [
+            (order[cell * CELL_ATOMS :][:CELL_ATOMS], tile)
+            for cell, hopeful in zip(opened, np.split(voxels[by_cell], starts)[1:], strict=True)
+            for tile in _tiles(hopeful)
+        ]
 
     for group in np.random.default_rng(0).permutation(groups):  # shuffled groups soon set high floors
         tree = tree_of(group)
-        found = in_threads(partial(search, tree), len(rows), _TILE_VOXELS)
-        hopes[group] = tree.order, *map(np.concatenate, zip(*found, strict=True))
-    return [
-        [
-            (order[cell * CELL_ATOMS :][:CELL_ATOMS], tile)
-            for cell, is_open in enumerate(floors[voxels] <= ceilings.T)
-            for tile in _tiles(voxels[is_open])
-        ]
-        for order, voxels, ceilings in map(hopes.__getitem__, range(groups))
-    ]
+        hopes[group] = tree.order, np.concatenate(in_threads(partial(search, tree), len(rows), _TILE_VOXELS))
+    return [blocks(*hopes[group]) for group in range(groups)]
 
 
 def improve(best: np.ndarray, rows: np.ndarray, atoms: np.ndarray, blocks: list[Block]) -> np.ndarray:
@@ -54,9 +55,9 @@ def improve(best: np.ndarray, rows: np.ndarray, atoms: np.ndarray, blocks: list[
         tile, some = rows[voxels], atoms[members]
         rough = _magnitudes(tile, some)
         top = rough.max(axis=1)
-        return voxels, *_settle(tile, some, np.arange(len(atoms))[members], rough, top, best[voxels])
+        return voxels, *_settle(tile, some, names[members], rough, top, best[voxels])
 
-    winners = np.full(len(rows), -1)
+    names, winners = np.arange(len(atoms)), np.full(len(rows), -1)
     for voxels, score, atom in in_threads(try_block, len(blocks), 1):
         wins = (score > best[voxels]) | ((score == best[voxels]) & (atom < winners[voxels]))
         best[voxels[wins]], winners[voxels[wins]] = score[wins], atom[wins]
@@ -71,8 +72,12 @@ def _magnitudes(rows: np.ndarray, atoms: np.ndarray) -> np.ndarray:
     """Return |dᴴy| as (rows, atoms). Real atoms halve the cost."""
     if (rows.dtype.kind, atoms.dtype.kind) != ("c", "f"):
         return np.abs(rows.conj() @ atoms.T)
-    parts = (np.concatenate([rows.real, rows.imag]) @ atoms.T).reshape(2, len(rows), -1)
-    return np.sqrt(np.einsum("pva,pva->va", parts, parts))
+    return _lengths(*(np.concatenate([rows.real, rows.imag]) @ atoms.T).reshape(2, len(rows), -1))
+
+
+@kernel
+def _lengths(real: np.ndarray, imag: np.ndarray) -> np.ndarray:
+    return np.sqrt(real * real + imag * imag)  # in one pass, where NumPy takes four
 
 
 @njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})

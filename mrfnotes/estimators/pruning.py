@@ -33,7 +33,7 @@ class Tree(NamedTuple):
     children: np.ndarray
 
     def ceilings(self, rows: np.ndarray, floors: np.ndarray) -> np.ndarray:
-        """Return (rows, cells): a ceiling on |dᴴy| in each cell, or -1 where that is under the row's floor.
+        """Return (row, cell, ceiling on |dᴴy|) for every cell whose ceiling reaches a row's floor.
 
         ``floors`` holds values that each row's best |dᴴy| is known to reach, and is raised in place.
         """
@@ -104,14 +104,16 @@ def _search(
     floors: np.ndarray,
 ) -> np.ndarray:
     voxels, _, channels = pairs.shape
-    ceilings = np.full((voxels, -(-atoms // CELL_ATOMS)), -1, np.float32)
+    ceilings = np.zeros(-(-atoms // CELL_ATOMS), np.float32)
+    visited = np.empty(len(ceilings), np.intp)  # the cells that have a ceiling for this voxel
+    found: list[float] = []
     # The nodes still to visit, and the most that each might hold. A level adds at most WIDTH.
     nodes, hopes = np.empty(16 * WIDTH, np.intp), np.empty(16 * WIDTH, np.float32)
     scores = zero_rows(3)
     for voxel in range(voxels):
         energy, floor, waiting = energies[voxel] * (1 + 4 * _WIDENING), floors[voxel], 1
         inside, outside = np.sqrt(energy), np.sqrt(max(1 - energies[voxel], 0) + ROUNDING)
-        nodes[0], hopes[0] = len(cones) - 1, 2
+        nodes[0], hopes[0], cells = len(cones) - 1, 2, 0
         while waiting:
             waiting -= 1
             if hopes[waiting] < floor:
@@ -127,11 +129,12 @@ def _search(
             store(scores, 0, along)
             store(scores, 1, slack)
             if node * WIDTH < atoms:
-                cell, ceiling = node * WIDTH // CELL_ATOMS, np.float32(-1)
+                cell = node * WIDTH // CELL_ATOMS
+                if not ceilings[cell]:
+                    visited[cells], cells = cell, cells + 1
                 for lane in range(WIDTH):
                     floor = max(floor, scores[0, lane] - scores[1, lane])
-                    ceiling = max(ceiling, scores[0, lane] + scores[1, lane])
-                ceilings[voxel, cell] = max(ceilings[voxel, cell], ceiling)
+                    ceilings[cell] = max(ceilings[cell], scores[0, lane] + scores[1, lane])
                 continue
             # The cosine of the angle to the axis less the radius
             across = sqrt(energy - power) * load(cones, row + channels + 2)
@@ -149,4 +152,8 @@ def _search(
                 nodes[top], nodes[waiting - 1] = nodes[waiting - 1], nodes[top]
                 hopes[top], hopes[waiting - 1] = hopes[waiting - 1], hopes[top]
         floors[voxel] = floor
-    return ceilings
+        for cell in visited[:cells]:
+            if ceilings[cell] >= floor:
+                found.extend((float(voxel), float(cell), float(np.float64(ceilings[cell]))))
+            ceilings[cell] = 0
+    return np.array(found).reshape(-1, 3)
