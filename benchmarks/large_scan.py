@@ -89,7 +89,7 @@ def main():
             for gigabytes in args.gigabytes:
                 path, slices = folder / f"scan.{ending}", max(round(2 * gigabytes), 1)
                 write_series(path, row, slices)
-                seconds, cpu, peak = run_command("map", path, *options)
+                seconds, cpu, peak = run_command("map", path, *options, "--subject", "scan")
                 path.unlink()
                 t1_s = nibabel.load(folder / "maps/sub-scan/anat/sub-scan_T1map.nii.gz").get_fdata()
                 t1_ms = 1000 * (t1_s if ending == "npy" else t1_s.T)

@@ -8,7 +8,8 @@ The network is that of IR-FISP-B1, trained on R2 with noise of variable variance
 
 import argparse
 import json
-import time
+from dataclasses import replace
+from io import BytesIO
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -19,43 +20,40 @@ from mrfnotes import study
 from mrfnotes.figures.style import SYMBOLS, use_style
 from mrfnotes.physics.noise import add_noise, noise_sd_for_power_snr
 from mrfnotes.resources import write_atomically
+from mrfnotes.study.recipes import paper_training
 
 NAME, SNRS = "IR-FISP-B1", (3, 100)
 PROFILE = study.load_profile("paper")
-SETTINGS = {key: value for key, value in PROFILE.networks["M1"].items() if key != "hidden"}
+SETTINGS = PROFILE.settings("M1")
 
 
 def train(out: Path) -> None:
     """After each epoch, write the errors on the test set to errors.json, and the state to network.npz."""
-    network, rows = study.untrained_network(NAME, PROFILE), []
+    training, state, rows = replace(paper_training(NAME, PROFILE), leg_s=0), b"", []
     if (out / "network.npz").exists():
-        network.load(out / "network.npz")
-        rows = json.loads((out / "errors.json").read_text())[: len(network.losses)]
+        state = (out / "network.npz").read_bytes()
+        rows = json.loads((out / "errors.json").read_text())
+    network = study.untrained_network(NAME, PROFILE)
     truth, clean = study.test_set(NAME, PROFILE)
     scans = {snr: np.abs(add_noise(clean, noise_sd_for_power_snr(clean, snr), seed=0)) for snr in SNRS}
     del clean
-    cpu_before_s = (rows[-1]["cpu_s"] if rows else 0) - time.process_time()
 
-    def record() -> bool:
+    while training.steps_left(state):
+        network.load(BytesIO(state := training.leg(state)))
         row = {"steps": len(network.losses) * SETTINGS["steps_per_epoch"], "loss": network.losses[-1, 1]}
         for snr, signals in scans.items():
             maps = network.estimate(signals)
             for name in network.space.ranges:
                 row[f"{name} mean {snr}"] = study.mape(maps[name], truth[name])
                 row[f"{name} median {snr}"] = 100 * float(np.median(np.abs(maps[name] / truth[name] - 1)))
-        rows.append(row | {"cpu_s": cpu_before_s + time.process_time()})
+        rows[len(network.losses) - 1 :] = [row | {"cpu_s": network.core_s}]
         with write_atomically(out / "errors.json") as path:
             path.write_text(json.dumps(rows))
         with write_atomically(out / "network.npz") as path:
-            network.save(path)
+            path.write_bytes(state)
         print(
             ", ".join(f"{key} {value:.6g}" for key, value in row.items() if "median" not in key), flush=True
         )
-        return False
-
-    network.train(
-        study.training_tissues(NAME, PROFILE, "random"), truth, "variable", **SETTINGS, pause=record
-    )
 
 
 def draw(out: Path, picture: Path) -> None:

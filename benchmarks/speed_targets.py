@@ -9,7 +9,7 @@ from common import brain_space, noisy_scan, seconds, timed, verdict
 
 import mrfnotes as mrf
 from mrfnotes import study
-from mrfnotes.estimators.augmentation import draw_epoch, noise_pool
+from mrfnotes.estimators.augmentation import draw_noise, noise_pool
 from mrfnotes.physics.threads import in_threads
 from mrfnotes.study.phantom import brain_phantom
 from mrfnotes.study.sets import grid_axes, training_tissues
@@ -266,7 +266,7 @@ def dimensions(size):
 
 def networks(size):
     """Time the making of a noisy batch, and the bare network's step on it, at the paper's sizes."""
-    from mrfnotes.estimators.paper_networks import network_input, noisy_batch  # silences TensorFlow's log
+    from mrfnotes.estimators.training_set import TrainingSet  # silences TensorFlow's log
 
     # isort: split
     import tensorflow as tf
@@ -275,20 +275,21 @@ def networks(size):
     for model, name in ("M1", FISP), ("M2", BSSFP):
         network, settings = study.untrained_network(name, profile), profile.networks[model]
         batch, steps = settings["batch"], settings["steps_per_epoch"]
-        tissues = training_tissues(name, profile, "random")
+        tissues = training_tissues(name, "random")
         count = len(tissues["t1_ms"])
         some = {parameter: values[: int(count * size / 4)] for parameter, values in tissues.items()}
-        simulating_s, (channels, rms) = timed(partial(network.simulated, some))
+        simulating_s, examples = timed(partial(TrainingSet, network.sequence, some))
         # The set is simulated once for all steps, and the random numbers are drawn once an epoch.
-        simulating_s *= count / len(rms) / settings["epochs"]
-        drawing_s, draws = timed(partial(draw_epoch, "variable", rms, steps, batch, 0, 0))
-        pool = tf.constant(noise_pool(batch, network.sequence.pulses, 0))
-        noisy = partial(
-            tf.function(noisy_batch), channels, pool, *(tf.constant(values[0]) for values in draws)
-        )
+        simulating_s *= count / len(examples.rms) / settings["epochs"]
+        rng = np.random.default_rng(0)
+        rows = rng.integers(len(examples.rms), size=steps * batch)
+        drawing_s, draws = timed(partial(draw_noise, "variable", examples.rms, rows, rng))
+        values = batch * examples.noise_values
+        drawn = draws.rows[:batch], draws.noise_sd[:batch], noise_pool(values, 0)[:values]
+        noisy = partial(tf.function(examples.batch), *map(tf.constant, drawn))
         data_s = (simulating_s + drawing_s) / steps + seconds(noisy, 20)
         network.model.compile("adam", "mean_squared_error")
-        inputs, targets = network_input(noisy(), network.magnitude), network.targets(some)[draws.rows[0]]
+        inputs, targets = noisy(), network.targets(some)[rows[:batch]]
         step_s = data_s + seconds(partial(network.model.train_on_batch, inputs, targets), 10)
         share = 100 * data_s / step_s
         yield (

@@ -13,6 +13,7 @@ _MODULES = {
     "Dictionary": "estimators.dictionary",
     "train": "estimators.hybrid",
     "load_estimator": "estimators.hybrid",
+    "benchmark": "study.benchmarking",
     "read_sequence": "files.sequence_file",
     "map_scan": "mapping",
 }

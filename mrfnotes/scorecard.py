@@ -11,17 +11,18 @@ from typing import Any
 
 import nbformat
 
-from .claims import CLAIMS, CLOSE, RECORD, describe, judge
+from .claims import CLAIMS, RECORD, describe, judge, name_parts
 from .resources import write_atomically
 
 _START, _END = "<!-- scorecard -->", "<!-- end of scorecard -->"
 
-_METHOD = f"""\
-Each figure is the median over the seeds, with their range in brackets. A rule is *met* or *missed* only if
-every seed agrees; one seed alone must clear the limit by a factor of {CLOSE:g}. A claim is **reproduced** if
-all its rules are met, **not reproduced** if any is missed, and otherwise **undecided**. Below the
-`paper` profile, a miss leaves a rule open if it concerns a network's error level, whether it overfits, or its
-contest with a whole dictionary. Ways of training are compared at the size that ran."""
+_VERDICTS = ("reproduced", "partly reproduced", "not reproduced", "undecided")
+
+_METHOD = """\
+Each figure is the median over the seeds, with their range in brackets. A claim is **reproduced** if all its
+rules are met, and **partly reproduced** if one of its parts holds and another fails. A figure that falls
+short is followed through shorter trainings. If, at its last pace, it would meet its limit within the paper's
+own training, the claim is **undecided**. If not, it has levelled off, and counts as a miss."""
 
 
 def gather(folder: Path) -> list[dict[str, Any]]:
@@ -37,8 +38,8 @@ def gather(folder: Path) -> list[dict[str, Any]]:
     for number, claim in CLAIMS.items():
         record = records.get(number, {})
         # A chapter that is kept from an older build may have measured other figures.
-        if record.get("figures", {}).keys() == claim["figures"].keys():
-            claims.append(record | judge(number, record["figures"], record["profile"]["name"]))
+        if "curves" in record and record["figures"].keys() == claim["figures"].keys():
+            claims.append(record | judge(number, record["figures"], record["curves"]))
         else:
             why = "run with other parameters" if record and "figures" not in record else "not run"
             claims.append({"number": number, **claim, "verdict": None, "why": why})
@@ -52,28 +53,32 @@ def markdown(claims: list[dict[str, Any]], chapter_link: str) -> str:
     for claim in judged:
         runs.setdefault(_run(claim), []).append(claim["number"])
 
-    counts = Counter(claim["verdict"] for claim in claims)
-    tally = [f"**{counts[name]} {name}**" for name in ("reproduced", "not reproduced", "undecided")]
-    lines = [", ".join(tally + [f"{counts[None]} not judged"] * bool(counts[None])) + "."]
+    counts = Counter(claim["verdict"] for claim in claims if "untested" not in claim)
+    tally = [f"**{counts[name]} {name}**" for name in _VERDICTS]
+    tally += [f"{counts[None]} not judged"] * bool(counts[None])
+    lines = [f"Of the {counts.total()} claims that the paper tests: {', '.join(tally)}."]
     for run, numbers in runs.items():
         which = f"For claim{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}:"
         lines.append(f"{which if len(runs) > 1 else 'Measured'} {run}.")
 
-    lines += ["", "| # | The paper's claim | Verdict |", "|---|---|---|"]
-    for claim in claims:
-        verdict = f"**{claim['verdict']}**" if claim["verdict"] else f"none: {claim['why']}"
-        if claim["verdict"] == "undecided":
-            found = {figure["outcome"] for figure in claim["figures"].values()}
-            causes = {"size": "small networks", "overlap": "seeds disagree", "one seed": "one seed"}
-            verdict = f"undecided: {', '.join(text for key, text in causes.items() if key in found)}"
-        link = chapter_link.format(claim["chapter"])
-        lines.append(f"| {claim['number']} | [{claim['claim']}]({link}) | {verdict} |")
+    for title, untested in ("The paper's claim", False), ("What it leaves untested", True):
+        lines += ["", f"| # | {title} | Verdict |", "|---|---|---|"]
+        for claim in (claim for claim in claims if ("untested" in claim) == untested):
+            verdict = f"**{claim['verdict']}**" if claim["verdict"] else f"none: {claim['why']}"
+            if claim["verdict"] and (parts := name_parts(claim)):
+                verdict += f". {parts}"
+            kind = f"Its {claim['untested']}: " if untested else ""
+            link = chapter_link.format(claim["chapter"])
+            lines.append(f"| {claim['number']} | {kind}[{claim['claim']}]({link}) | {verdict} |")
     return "\n\n".join(["\n".join(lines), _METHOD, *map(describe, judged)])
 
 
 def _run(claim: dict[str, Any]) -> str:
-    profile, hardware = claim["profile"]["name"], claim["hardware"]
-    return f"under the `{profile}` profile, on {hardware['cores']} cores ({hardware['processor']})"
+    profile, hardware = claim["profile"], claim["hardware"]
+    return (
+        f"under the `{profile['name']}` profile, with the {profile['recipe']} training recipe, "
+        f"on {hardware['cores']} cores ({hardware['processor']})"
+    )
 
 
 def fill(page: Path, scorecard: str) -> None:

@@ -56,24 +56,33 @@ def time_estimate(left: dict[Training, int], workers: Workers) -> str:
 
 
 def _run(left: dict[Training, int], workers: Workers) -> None:
-    # The widest networks go first, so that no worker is left alone with a long training at the end.
-    waiting = [(each, b"") for each in sorted(left, key=lambda each: -sum(each.settings["hidden"]))]
+    # The dearest go first, so that no worker is left alone with a long training at the end.
+    waiting = dict.fromkeys(sorted(left, key=lambda each: -left[each] * sum(each.settings["hidden"])), b"")
     running: dict[Future, Training] = {}
+    just_ended: list[Training] = []
+
+    def rank(training: Training) -> tuple[bool, ...]:
+        """Prefer the sets that the free worker still holds, and then those that no other is using."""
+        is_held = any(training.sets_key == other.sets_key for other in just_ended)
+        return not is_held, any(training.sets_key == other.sets_key for other in running.values())
+
     with tqdm(desc="Training the networks", total=sum(left.values()), unit="step", smoothing=0) as bar:
         while waiting or running:
             count = workers.size()
             if bar.postfix != (note := f"workers: {count}"):
                 bar.set_postfix_str(note)
             while waiting and len(running) < max(1, count):  # with no worker, a job waits for one
-                training, state = waiting.pop(0)
-                running[workers.submit(training.leg, state or training.state())] = training
+                training = min(waiting, key=rank)
+                running[workers.submit(training.leg, waiting.pop(training) or training.state())] = training
+            just_ended.clear()
             for leg in wait(running, timeout=5, return_when=FIRST_COMPLETED).done:
                 training, state = running.pop(leg), leg.result()
                 training.keep(state)
+                just_ended.append(training)
                 before, left[training] = left[training], training.steps_left(state)
                 bar.update(before - left[training])
                 if left[training]:
-                    waiting.insert(0, (training, state))
+                    waiting = {training: state} | waiting
 
 
 def _say(text: str) -> None:

@@ -39,33 +39,30 @@ def test_grids_span_their_spaces(name):
     assert spans == study.paper_space(name).ranges
 
 
-def test_a_share_of_a_grid_stays_on_the_grid_and_keeps_its_axes():
-    tissues = study.training_tissues("IR-bSSFP", QUICK, "grid")
-    assert len(tissues["t1_ms"]) == round(QUICK.set_share * 175_041)
+def test_a_grid_set_has_every_value_of_its_axes_and_no_other():
+    tissues = study.training_tissues("IR-bSSFP", "grid")
     for parameter, axis in study.grid_axes("IR-bSSFP").items():
         assert set(tissues[parameter]) == set(axis)
 
 
-def test_full_size_sets_have_the_printed_counts():
-    paper = study.load_profile("paper")
-    sizes = [len(study.training_tissues(name, paper, "random")["t1_ms"]) for name in NAMES]
+def test_sets_have_the_printed_counts():
+    sizes = [len(study.training_tissues(name, "random")["t1_ms"]) for name in NAMES]
     assert sizes == [75_555, 164_475, 175_041, 396_550]
-    assert len(study.training_tissues("IR-bSSFP-B1", paper, "large")["t1_ms"]) == 970_000
-    assert len(study.training_tissues("IR-FISP", paper, "grid")["t1_ms"]) == 75_550
+    assert len(study.training_tissues("IR-bSSFP-B1", "large")["t1_ms"]) == 970_000
+    assert len(study.training_tissues("IR-FISP", "grid")["t1_ms"]) == 75_550
 
 
 def test_test_tissues_are_in_no_training_set():
     tested = study.test_set("IR-bSSFP-B1", replace(QUICK, test_examples=200)).tissues
     assert (tested["t2_ms"] <= tested["t1_ms"]).all()
     for sampling in ("grid", "random", "large"):
-        assert not np.isin(
-            tested["t1_ms"], study.training_tissues("IR-bSSFP-B1", QUICK, sampling)["t1_ms"]
-        ).any()
+        assert not np.isin(tested["t1_ms"], study.training_tissues("IR-bSSFP-B1", sampling)["t1_ms"]).any()
 
 
 def test_the_paper_profile_is_as_printed():
     paper = study.load_profile("paper")
-    shared = {"epochs": 500, "steps_per_epoch": 1000, "batch": 500, "cosine_decay": False}
+    shared = {"epochs": 500, "steps_per_epoch": 1000, "batch": 500, "optimizer": "adam"}
+    shared |= {"decay": False, "components": 0, "weighted": False}
     assert paper.networks == {
         "M1": shared | {"hidden": [1024, 512, 256, 128, 64, 32, 16], "learning_rate": 3e-5},
         "M2": shared | {"hidden": [2048, 1024, 512, 256, 128, 64, 32], "learning_rate": 1e-4},
@@ -78,6 +75,11 @@ def test_the_paper_profile_is_as_printed():
 def test_every_profile_loads_and_sweeps_within_its_test_set(name):
     profile = study.load_profile(name)
     assert profile.sweep_examples <= profile.test_examples
+    assert all(
+        len(profile.settings(model, budget)["hidden"]) == 7
+        for model in profile.networks
+        for budget in study.BUDGETS
+    )
     assert study.what_ran(profile).loc["M2 steps × batch", "The paper"] == "500,000 × 500"
 
 
@@ -86,7 +88,7 @@ def test_every_profile_loads_and_sweeps_within_its_test_set(name):
     [
         (lambda: study.load_profile("fast"), "unknown profile 'fast'; choose from quick, standard, paper"),
         (lambda: study.paper_space("FISP"), "unknown sequence 'FISP'"),
-        (lambda: study.training_tissues("IR-FISP", QUICK, "sobol"), "unknown sampling 'sobol'"),
+        (lambda: study.training_tissues("IR-FISP", "sobol"), "unknown sampling 'sobol'"),
         (lambda: study.paper_dictionary("IR-FISP", mrf.paper_sequence("IR-bSSFP")), "cannot stand in"),
     ],
 )
@@ -106,6 +108,7 @@ def test_metrics_by_hand():
     assert study.mape([110, -45], [100, -50]) == pytest.approx(10)
     assert study.rmse([[4, 1], [-2, 1]], [1, 1]) == pytest.approx(np.sqrt(4.5))
     assert np.isnan(study.mape([1, np.nan], [1, 1]))
+    assert np.isnan(study.mape(np.ma.masked_equal([1, 2], 2), [1, 1]))
 
 
 @given(st.floats(-3, 3), st.floats(-3, 3))

@@ -26,14 +26,14 @@ from mrfnotes.study.recipes import chapter_trainings
 from mrfnotes.workers import Workers, dask_workers, local_workers
 
 SPACE = study.paper_space("IR-FISP")
-SETTINGS = {"hidden": [16], "epochs": 3, "steps_per_epoch": 20, "batch": 32, "learning_rate": 0.01}
+SETTINGS = {"hidden": [16], "components": 8, "epochs": 3, "steps_per_epoch": 20, "batch": 32}
 TINY = study.Training(
     mrf.PulseSequence("fisp", 10 + 50 * np.sin(np.arange(40) / 8) ** 2, 30.0, 2.0, 18.0),
     SPACE,
     SPACE.sample(200, seed=0),
     SPACE.sample(20, seed=1),
     "variable",
-    SETTINGS | {"cosine_decay": True},
+    study.load_profile("quick").settings("M1") | SETTINGS,
     leg_s=0,  # each leg is one epoch
 )
 
@@ -61,7 +61,7 @@ def tiny(tmp_path, monkeypatch):
 
 
 def assert_same(state, expected):
-    np.testing.assert_equal(dict(np.load(BytesIO(state))), dict(np.load(BytesIO(expected))))
+    np.testing.assert_equal(*(dict(np.load(BytesIO(each)), core_s=None) for each in (state, expected)))
 
 
 def wait_until(condition):
@@ -107,9 +107,38 @@ def test_a_killed_fresh_build_resumes_to_the_same_network(tiny, in_one_go, tmp_p
     monkeypatch.setattr("mrfnotes.build.train_for_chapters", stop_after_training)
     assert main(command) == 130
     assert_same(tiny.state(), in_one_go)
-    assert not any(name.startswith("adam") for name in np.load(tiny.path).files)
+    assert not any(name.startswith("checkpoint") for name in np.load(tiny.path).files)
     assert set(tiny.path.parent.iterdir()) == {tiny.path, being_written}
     assert not list((tmp_path / "_build").glob(".stage*"))
+
+
+def test_the_printed_recipe_resumes_to_the_same_network(tiny):
+    printed = replace(
+        tiny, settings=study.load_profile("paper").settings("M1") | SETTINGS | {"components": 0}
+    )
+    printed.network()
+    assert_same(printed.state(), replace(printed, leg_s=np.inf).leg(b""))
+
+
+def test_a_resumed_training_keeps_its_own_principal_components(tiny, in_one_go, monkeypatch):
+    state = tiny.leg(b"")
+    training._free_sets()
+    monkeypatch.setattr("mrfnotes.estimators.training_set.principal_axes", None)
+    assert_same(replace(tiny, leg_s=np.inf).leg(state), in_one_go)
+
+
+def test_a_worker_is_given_the_trainings_on_the_sets_that_it_holds(tiny):
+    other = replace(tiny, tissues=SPACE.sample(100, seed=5))
+    left, order = {replace(each, seed=seed): 60 for seed in range(3) for each in (tiny, other)}, []
+
+    def submit(leg, state):
+        order.append(leg.__self__.sets_key)
+        np.savez(finished := BytesIO(), losses=np.zeros((3, 2)))
+        (done := Future()).set_result(finished.getvalue())
+        return done
+
+    training_queue._run(left, Workers(submit, lambda: 1))
+    assert order == [tiny.sets_key] * 3 + [other.sets_key] * 3
 
 
 def test_a_damaged_checkpoint_counts_as_none(tiny, in_one_go):
@@ -212,7 +241,8 @@ def test_only_what_a_chapter_needs_is_trained(tmp_path):
     for path in (ROOT / "book").glob("*.ipynb"):
         code = "".join(cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type == "code")
         assert bool(paths(path.stem, **_defaults(path))) == ("paper_network(" in code), path.stem
-    assert len(paths("sampling") | paths("training")) == 17 * study.load_profile("quick").seeds
+    # The paper's 17 on two budgets, the phantom's four, and four rungs below the fast recipe.
+    assert len(paths("sampling") | paths("training")) == 2 * 17 + 4 + 4
     assert paths("spiral") < paths("bound", seed=5) <= paths("phantom", seed=5) < paths("training")
     assert paths("training", seed=5).isdisjoint(paths("training"))
     yours = tmp_path / "yours.toml"
@@ -225,13 +255,13 @@ def test_only_what_a_chapter_needs_is_trained(tmp_path):
 
 def test_another_phantom_trains_one_seed_and_its_maps_are_checked_first(tmp_path):
     def count(**parameters):
-        return len(chapter_trainings("phantom", {"profile": "standard"} | parameters))
+        return len({each.path for each in chapter_trainings("phantom", {"profile": "paper"} | parameters)})
 
     maps = {name: str(tmp_path / f"{name}.npy") for name in ("t1_map", "t2_map")}
     np.save(maps["t1_map"], np.full((20, 20), 1000.0))
     np.save(maps["t2_map"], np.full((20, 20), 80.0))
     assert (count(snr=5.0), count(snr=20.0), count(**maps)) == (
-        4 * study.load_profile("standard").seeds,
+        4 * study.load_profile("paper").long_seeds,
         4,
         4,
     )

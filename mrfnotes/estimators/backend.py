@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
-__all__ = ["adopt", "keras", "on_gpu"]
+__all__ = ["Tensor", "adopt", "keras", "on_gpu"]
+
+type Tensor = Any  # of whichever backend Keras runs on
 
 
 @contextmanager
@@ -34,7 +36,7 @@ with _native_stderr_muted():
     import keras
 
 
-def adopt(array: np.ndarray) -> Any:
+def adopt(array: np.ndarray) -> Tensor:
     """Return a tensor on the memory of an array that is aligned to 64 bytes, which must not change after."""
     if keras.backend.backend() != "tensorflow":
         return keras.ops.convert_to_tensor(array)

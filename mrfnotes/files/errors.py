@@ -9,7 +9,9 @@ from pathlib import Path
 def reading(path: Path) -> Iterator[None]:
     """Raise every failure of the block as a ``ValueError`` that starts with ``path``."""
     if not path.is_file():
-        raise ValueError(f"{path}: {'this is a folder, not a file' if path.is_dir() else 'no such file'}")
+        raise ValueError(
+            f"{path.absolute()}: {'this is a folder, not a file' if path.is_dir() else 'no such file'}"
+        )
     if path.stat().st_size == 0:
         raise ValueError(f"{path}: the file is empty")
     try:

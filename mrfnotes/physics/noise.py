@@ -6,7 +6,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mrfnotes.physics.values import real_values, require
+from mrfnotes.physics.values import real_values, require, unmasked
 
 
 def noise_sd_for_power_snr(signals: np.ndarray, snr: ArrayLike) -> np.ndarray:
@@ -27,7 +27,7 @@ def add_noise(signals: np.ndarray, noise_sd: ArrayLike, seed: int | np.random.Ge
     channels = np.random.default_rng(seed).standard_normal((*signals.shape, 2), dtype=np.float32)
     channels *= (sd / np.sqrt(2)).astype(np.float32)[..., None, None]
     noisy = channels.view(np.complex64)[..., 0]
-    noisy += signals
+    noisy += unmasked(signals)
     return noisy
 
 

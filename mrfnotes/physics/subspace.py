@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mrfnotes.physics.lanes import WIDTH, kernel, load, spread, store, zero_rows
+from mrfnotes.physics.values import unmasked
 
 
 def project(signals: np.ndarray, basis: np.ndarray) -> np.ndarray:
@@ -55,7 +56,7 @@ def leading_basis(signals: np.ndarray, rank: int) -> np.ndarray:
 
 def checked_basis(basis: ArrayLike, pulses: int) -> np.ndarray:
     """Return a user's basis as (pulses, rank), given either that or its transpose."""
-    array = np.asarray(basis)
+    array = unmasked(basis)
     if array.dtype.kind not in "iufc" or not np.isfinite(array).all():
         raise ValueError("the basis must hold finite real or complex numbers")
     if array.ndim != 2 or pulses not in array.shape or not array.size:

@@ -1,13 +1,17 @@
 """The paper's measures of error. A NaN estimate makes the result NaN: no voxel is dropped unseen."""
 
+from collections.abc import Mapping
+
 import numpy as np
 from numpy.typing import ArrayLike
+
+from ..physics.values import unmasked
 
 
 def _paired(estimate: ArrayLike, truth: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     """Return both as float64 in the estimate's shape; one truth may stand for many repeats."""
-    values = np.asarray(estimate, float)
-    return values, np.broadcast_to(np.asarray(truth, float), values.shape)
+    values = unmasked(estimate).astype(float)
+    return values, np.broadcast_to(unmasked(truth).astype(float), values.shape)
 
 
 def mape(estimate: ArrayLike, truth: ArrayLike) -> float:
@@ -20,6 +24,13 @@ def rmse(estimate: ArrayLike, truth: ArrayLike) -> float:
     """Return the root-mean-square error (Eq. 5)."""
     x, y = _paired(estimate, truth)
     return float(np.sqrt(np.mean((x - y) ** 2)))
+
+
+def errors(maps: Mapping[str, ArrayLike], truth: Mapping[str, ArrayLike]) -> dict[str, float]:
+    """Return the error of each parameter that both have: its MAPE or, as B0 passes through zero, its RMSE."""
+    return {
+        name: (rmse if name == "b0_hz" else mape)(maps[name], truth[name]) for name in truth if name in maps
+    }
 
 
 def concordance(estimate: ArrayLike, truth: ArrayLike) -> float:

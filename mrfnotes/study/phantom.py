@@ -8,6 +8,7 @@ from scipy import ndimage
 from ..physics.noise import add_noise, noise_sd_for_amplitude_snr
 from ..physics.sequence import PulseSequence
 from ..physics.simulate import simulate
+from ..physics.values import unmasked
 from ..resources import read_table
 
 _SLICE = 84  # of the ICBM152 atlas: 12 mm above the anterior commissure, through the ventricles
@@ -32,9 +33,16 @@ class Phantom:
         """For each voxel, whether it lies outside the brain."""
         return self.scalp_map[self.head]
 
-    def tissues(self, gaussian_b1: bool = False) -> dict[str, np.ndarray]:
-        """Return each voxel's arguments for `simulate`, with the 3 T or the Gaussian B1 field."""
+    def tissues(
+        self, gaussian_b1: bool = False, sequence: PulseSequence | None = None
+    ) -> dict[str, np.ndarray]:
+        """Return each voxel's arguments for `simulate`, with the 3 T or the Gaussian B1 field.
+
+        As in the paper, a FISP ``sequence`` is played on resonance.
+        """
         values = {name: self.maps[name][self.head] for name in ("t1_ms", "t2_ms", "b0_hz")}
+        if sequence is not None and sequence.kind == "fisp":
+            values["b0_hz"][:] = 0
         return values | {"b1": self.maps["b1_gaussian" if gaussian_b1 else "b1"][self.head]}
 
     def image(self, values: np.ndarray) -> np.ndarray:
@@ -55,23 +63,30 @@ class Phantom:
         maps = {name: image[::step, ::step] for name, image in self.maps.items()}
         return replace(self, maps=maps, scalp_map=self.scalp_map[::step, ::step])
 
+    def noise_sd(self, sequence: PulseSequence, snr: float = 5.0, gaussian_b1: bool = False) -> float:
+        """Return the σ that gives white matter this amplitude SNR in the first image.
+
+        White matter is taken as the brain's voxels between the 10th and 30th percentiles of T1, a rule
+        that measured maps can follow too.
+        """
+        t1_ms = self.maps["t1_ms"][self.head]
+        low, high = np.percentile(t1_ms[~self.scalp], [10, 30], method="nearest")
+        signals = self._signals(sequence, gaussian_b1, ~self.scalp & (low <= t1_ms) & (t1_ms <= high))
+        first = np.argmax(sequence.flip_deg != 0)  # some schedules open with a pause, which has no image
+        return float(noise_sd_for_amplitude_snr(np.abs(signals[:, first]).mean(), snr))
+
     def scan(
         self, sequence: PulseSequence, snr: float = 5.0, seed: int = 0, gaussian_b1: bool = False
     ) -> np.ndarray:
-        """Return noisy signals, (voxels, pulses), at the amplitude SNR of white matter in the first image.
+        """Return signals, (voxels, pulses), with the noise of ``noise_sd``."""
+        signals = self._signals(sequence, gaussian_b1, slice(None))
+        return add_noise(signals, self.noise_sd(sequence, snr, gaussian_b1), seed)
 
-        White matter is taken as the brain's voxels between the 10th and 30th percentiles of T1, a rule
-        that measured maps can follow too. As in the paper, FISP is simulated on resonance.
-        """
-        tissues = self.tissues(gaussian_b1)
-        b0_hz = tissues["b0_hz"] if sequence.kind == "bssfp" else 0.0
-        signals = simulate(sequence, tissues["t1_ms"], tissues["t2_ms"], b0_hz, tissues["b1"])
-        signals *= self.maps["m0"][self.head, None]
-        low, high = np.percentile(tissues["t1_ms"][~self.scalp], [10, 30], method="nearest")
-        white_matter = ~self.scalp & (low <= tissues["t1_ms"]) & (tissues["t1_ms"] <= high)
-        first = np.argmax(sequence.flip_deg != 0)  # some schedules open with a pause, which has no image
-        amplitude = float(np.abs(signals[white_matter, first]).mean())
-        return add_noise(signals, noise_sd_for_amplitude_snr(amplitude, snr), seed)
+    def _signals(self, sequence: PulseSequence, gaussian_b1: bool, voxels: np.ndarray | slice) -> np.ndarray:
+        tissues = self.tissues(gaussian_b1, sequence)
+        signals = simulate(sequence, **{name: values[voxels] for name, values in tissues.items()})
+        signals *= self.maps["m0"][self.head][voxels, None]
+        return signals
 
 
 def brain_phantom() -> Phantom:
@@ -126,7 +141,7 @@ def measured_phantom(
     fields are the synthetic ones. Without ``scalp``, the outer fifth of the head's depth stands for it.
     """
     given = {"t1_ms": t1_ms, "t2_ms": t2_ms, "m0": m0, "b0_hz": b0_hz, "b1": b1, "scalp": scalp}
-    maps = {name: np.asarray(image) for name, image in given.items() if image is not None}
+    maps = {name: unmasked(image) for name, image in given.items() if image is not None}
     for name, image in maps.items():
         if image.ndim != 2 or image.shape != maps["t1_ms"].shape:
             shapes = ", ".join(f"{key} {value.shape}" for key, value in maps.items())

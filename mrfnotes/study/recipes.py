@@ -1,13 +1,20 @@
 """The paper's 17 networks, and our estimator: each is trained once, and then read from the cache."""
 
+import time
 from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
+from zipfile import ZipFile
 
-from ..estimators.augmentation import STRATEGIES
+from tqdm import tqdm
+
+from ..estimators.augmentation import STRATEGIES, Noise
 from ..physics.sequence import PulseSequence
 from ..physics.space import Space
+from ..resources import read_table
 from .cache import stored
-from .profiles import Profile, load_profile
+from .profiles import BUDGETS, Profile, load_profile
 from .sets import PAPER, paper_space, sequence_for, table_row, test_tissues, training_tissues
 from .training import Training
 
@@ -35,7 +42,7 @@ def untrained_network(
     """Return M1 or M2, whichever the paper uses for this sequence, at the profile's widths."""
     from ..estimators.paper_networks import PaperNetwork
 
-    hidden = profile.networks[table_row(name)["model"]]["hidden"]
+    hidden = profile.settings(table_row(name)["model"])["hidden"]
     return PaperNetwork(sequence_for(name, sequence), paper_space(name), hidden, seed)
 
 
@@ -46,14 +53,15 @@ def paper_training(
     noise: str = "variable",
     sequence: PulseSequence | None = None,
     seed: int = 0,
+    budget: str = "long",
 ) -> Training:
-    """Return a training of M1 or M2. The defaults are the paper's best recipe, which it uses on the phantom.
+    """Return a training of M1 or M2. The defaults are the paper's best, which it uses on the phantom.
 
     ``sequence`` swaps in another schedule of the same kind. ``seed`` sets the first weights, the order of the
-    examples and their noise; the sets stay the same.
+    examples and their noise; the sets stay the same. ``budget`` is one of ``BUDGETS``.
     """
-    sets = training_tissues(name, profile, sampling), test_tissues(name, profile)
-    settings = profile.networks[table_row(name)["model"]]
+    sets = training_tissues(name, sampling), test_tissues(name, profile)
+    settings = profile.settings(table_row(name)["model"], budget)
     return Training(sequence_for(name, sequence), paper_space(name), *sets, noise, settings, seed)
 
 
@@ -62,32 +70,95 @@ def paper_network(*args: Any, **keywords: Any) -> PaperNetwork:
     return paper_training(*args, **keywords).network()
 
 
+def train_model(
+    model: Any,
+    name: str,
+    optimizer: Any = "adam",
+    loss: Any = "mean_squared_error",
+    noise: Noise = "variable",
+    *,
+    steps: int = 2000,
+    batch: int = 500,
+    sampling: str = "random",
+    sequence: PulseSequence | None = None,
+    seed: int = 0,
+) -> PaperNetwork:
+    """Put a Keras model of your own through the paper's training, and return it as an estimator.
+
+    Parameters
+    ----------
+    model
+        Takes the paper's input at unit norm: magnitudes for FISP, and for bSSFP the real and then the
+        imaginary parts. Gives the ranges of ``paper_space(name)``, each scaled to [0, 1]. It is trained
+        in place.
+    optimizer, loss
+        As ``keras.Model.compile`` takes them.
+    noise
+        "none", "fixed" or "variable"; or one σ for all signals, whose M0 is 1; or a function that returns
+        each example's σ from ``(rms, rng)``, the signals' root-mean-square amplitudes and a NumPy generator.
+    steps
+        Are spread over up to 10 epochs, and rounded up to fill them.
+    """
+    from ..estimators.paper_networks import PaperNetwork
+    from ..estimators.paper_training import train
+    from ..estimators.training_set import TrainingSet
+
+    if min(steps, batch) < 1:
+        raise ValueError(f"steps and batch must be positive, not {steps} and {batch}")
+    network = PaperNetwork(sequence_for(name, sequence), paper_space(name), model, seed)
+    tissues = training_tissues(name, sampling), test_tissues(name, load_profile("quick"))
+    examples, tests = (TrainingSet(network.sequence, each) for each in tissues)
+    epochs = min(10, steps)
+    sizes: dict[str, Any] = {"epochs": epochs, "steps_per_epoch": -(-steps // epochs), "batch": batch}
+    with tqdm(total=epochs, unit="epoch", leave=False, delay=3) as bar:
+        train(network, examples, tests, noise, optimizer, loss, **sizes, pause=lambda: bar.update() and False)
+    return network
+
+
+def recipe_ladder(profile: Profile, seed: int = 0) -> dict[str, Training]:
+    """Return M1's trainings on R2 from the printed recipe to the fast one, all of about the same cost."""
+    fast = load_profile("standard") if profile.recipe == "printed" else profile
+    last = paper_training("IR-FISP-B1", fast, seed=seed, budget="equal")
+    settings, ladder = load_profile("paper").settings("M1") | {"epochs": last.settings["epochs"]}, {}
+    for label, rung in read_table("ladder").items():
+        settings = settings | {name: last.settings[name] for name in rung["takes"]} | rung.get("sets", {})
+        settings["steps_per_epoch"] = round(last.settings["steps_per_epoch"] / rung["step_cost"])
+        ladder[label] = replace(last, settings=settings)
+    return ladder
+
+
 def chapter_trainings(chapter: str, parameters: Mapping[str, Any]) -> list[Training]:
     """Return what a chapter will ask ``paper_network`` for, so that the build can train it beforehand."""
     best = [recipe for recipe in RECIPES if recipe[1:] == ("random", "variable")]
-    recipes = {
-        "sampling": [recipe for recipe in RECIPES if recipe.noise == "none"],
-        "training": [recipe for recipe in RECIPES if recipe.sampling != "grid"],
-        "phantom": best,
-        "bound": best,
-        "spiral": best[:1],
+    noiseless = [recipe for recipe in RECIPES if recipe.noise == "none"]
+    random = [recipe for recipe in RECIPES if recipe.sampling != "grid"]
+    needs = {
+        "sampling": {"short": noiseless, "equal": noiseless},
+        "training": {"short": random, "equal": random, "long": best},
+        "phantom": dict.fromkeys(BUDGETS, best),
+        "bound": {"long": best},
+        "spiral": {"long": best[:1]},
     }.get(chapter)
-    if not recipes:
+    if not needs:
         return []
     profile, sequence = load_profile(parameters.get("profile", "quick")), None
     first = parameters.get("seed", 0) if chapter in ("sampling", "training") else 0  # elsewhere, of the noise
-    once = chapter in ("bound", "spiral") or (chapter == "phantom" and _is_another_phantom(parameters))
-    seeds = range(first, first + (1 if once else profile.seeds))
+    seeds = {budget: profile.seeds_of(budget, first) for budget in needs}
+    if chapter == "phantom" and not _is_another_phantom(parameters):
+        seeds["equal"] = range(1)
+    elif chapter not in ("sampling", "training"):
+        seeds = {"long": range(1)}
     if parameters.get("sequence_file"):
         from ..files.sequence_file import read_sequence  # slow to import
 
         sequence = read_sequence(parameters["sequence_file"])
-        recipes = [recipe for recipe in recipes if sequence_for(recipe.name).kind == sequence.kind]
     return [
-        paper_training(name, profile, sampling, noise, sequence, seed)
-        for seed in seeds
-        for name, sampling, noise in recipes
-    ]
+        paper_training(name, profile, sampling, noise, sequence, seed, budget)
+        for budget in seeds
+        for seed in seeds[budget]
+        for name, sampling, noise in needs[budget]
+        if sequence is None or sequence_for(name).kind == sequence.kind
+    ] + (list(recipe_ladder(profile, first).values()) if chapter == "training" else [])
 
 
 def _is_another_phantom(parameters: Mapping[str, Any]) -> bool:
@@ -109,7 +180,21 @@ def _is_another_phantom(parameters: Mapping[str, Any]) -> bool:
 
 def trained_estimator(sequence: PulseSequence, space: Space, **options: Any) -> HybridEstimator:
     """Return ``mrfnotes.train(sequence, space, **options)``."""
+    return timed_estimator(sequence, space, **options)[0]
+
+
+def timed_estimator(sequence: PulseSequence, space: Space, **options: Any) -> tuple[HybridEstimator, float]:
+    """Return ``trained_estimator``, and the seconds that its training took when it ran."""
     from .. import load_estimator, train
 
-    inputs = {"sequence": sequence.as_dict(), "space": space.as_dict(), "train": options}
-    return stored(inputs, lambda path: train(sequence, space, **options).save(path), load_estimator)
+    def write(path: Path) -> None:
+        start = time.perf_counter()
+        train(sequence, space, **options).save(path)
+        with ZipFile(path, "a") as archive:
+            archive.writestr("seconds", str(time.perf_counter() - start))
+
+    def read(path: Path) -> tuple[HybridEstimator, float]:
+        with ZipFile(path) as archive:
+            return load_estimator(path), float(archive.read("seconds"))
+
+    return stored({"sequence": sequence.as_dict(), "space": space.as_dict(), "train": options}, write, read)

@@ -1,5 +1,6 @@
 """The paper's Table I: four parameter spaces, sampled at random (R1–R4) and on grids (G1–G4)."""
 
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -74,17 +75,15 @@ def paper_dictionary(
     return Dictionary(sequence_for(name, sequence), **options)
 
 
-def training_tissues(name: str, profile: Profile, sampling: str) -> dict[str, np.ndarray]:
-    """Return the tissues of a training set. Below full size, a grid gives a random share of its points."""
+@cache
+def training_tissues(name: str, sampling: str) -> dict[str, np.ndarray]:
+    """Return the tissues of one of the paper's training sets. Callers share them: change nothing."""
     if sampling not in SAMPLINGS:
         raise ValueError(f"unknown sampling {sampling!r}; choose from {', '.join(SAMPLINGS)}")
-    printed = PAPER["experiments"]["large_set"] if sampling == "large" else table_row(name)["count"]
-    count = round(profile.set_share * printed)
-    if sampling != "grid":
-        return paper_space(name).sample(count, _TRAINING_SEED)
-    grid = paper_dictionary(name)
-    chosen = np.random.default_rng(_TRAINING_SEED).permutation(len(grid))[:count]
-    return {parameter: values[chosen] for parameter, values in grid.atoms.items()}
+    if sampling == "grid":
+        return paper_dictionary(name).atoms
+    count = PAPER["experiments"]["large_set"] if sampling == "large" else table_row(name)["count"]
+    return paper_space(name).sample(count, _TRAINING_SEED)
 
 
 def test_tissues(name: str, profile: Profile) -> dict[str, np.ndarray]:
