@@ -53,7 +53,9 @@ def sequence(folder, **changes):
         "5,5   lobe\n12,0   lobe\n30,25   lobe\n",
         '"5,5";"12,0";"30,25"\n',
         "Scan 7, run 2\n5.5\n12\n30.25\n",
-        "5 March 2024\n3 pulses\n5.5 12 30.25\n",
+        "5 March 2024\n# 3 pulses\n5.5 12 30.25\n",
+        "March 5, 2024\nMRF schedule, 3 pulses\n5.5\n12\n30.25\n",
+        "5.5|12|30.25\n",
     ],
 )
 def test_a_lone_series_is_read_however_it_is_written(tmp_path, text):
@@ -74,7 +76,12 @@ def test_a_lone_series_is_read_however_it_is_written(tmp_path, text):
         "TR;10;11;12\nFA;5,5;12;30,25\n",
         "FA\n5,5\n12,0\n30,25\n",
         "n,FA,TR\n-,-,ms\n1,5.5,10\n2,12,11\n3,30.25,12\n",
-        "FA, deg\n5,5\n12,0\n30,25\n",
+        "FA (deg)\n5,5\n12,0\n30,25\n",
+        "note,FA\nlobe 1 of 5,5.5\nlobe 1 of 5,12\nlobe 2 of 5,30.25\n",
+        "FA and TR of scan 7\nTR FA\n10 5.5\n11 12\n12 30.25\n",
+        '"flip" "phase" "FA"\n1 0 5.5\n1 0 12\n1 0 30.25\n',
+        "TR,FA\n10,5.5,\n11,12,\n12,30.25,\n",
+        "TR,10,11,12,13\nFA,5.5,12,30.25,\n",
         "FA,note\n5.5,lobe 1 of 5\n12,lobe 1 of 5\n30.25,lobe 2 of 5\n",
         "FA;note\n5,5;lobe 1 of 5\n12;lobe 1 of 5\n30,25;lobe 2 of 5\n",
         "TR (ms),FA (deg)\n10,5.5\n11,12\n12,30.25\n",
@@ -102,6 +109,11 @@ def test_column_1_does_not_settle_what_a_comma_is(tmp_path):
         with pytest.raises(ValueError, match="'6,5' could be one number"):
             read_series(write(tmp_path, title + "6,5\n7,5\n8,5\n"), column=1)
     assert read_series(write(tmp_path, "FA,TR\n6,5\n7,5\n8,5\n"), column=1).tolist() == [6, 7, 8]
+
+
+def test_a_title_as_wide_as_the_data_is_not_a_pulse(tmp_path):
+    with pytest.raises(ValueError, match="line 1 has 'pulses'"):
+        read_series(write(tmp_path, "3 pulses\n5.5 10\n12 11\n30.25 12\n"), column=1)
 
 
 @pytest.mark.parametrize("heading", ["20", "0"])
@@ -157,10 +169,10 @@ def test_any_column_survives_any_dialect(tmp_path_factory, hundredths, dialect, 
         ("nominal FA TR TE\n5.5 10 2\n6.5 11 2\n", "TR", "3 cells under 4 headings"),
         ("FA\t\tTR\tTE\n5.5\t10\t2\n6.5\t11\t2\n", "TR", "line 2 has 3 cells under 4 headings"),
         ("FA\t\tTR\tTE\n5.5\t10\t2\t\n6.5\t11\t2\t\n", "TR", "line 2 has 3 cells under 4 headings"),
-        ("FA\tTR\tTE\n5.5\t2\n6.5\t11\t2\n", "TR", "line 2 has 2 cells under 3 headings"),
+        ("FA\tTR\tTE\n5.5\t2\n6.5\t11\t2\n", "TR", "line 2 has 2 cells, but line 3 has 3"),
         ("Flip angle TR\n5.5 10 2\n6.5 11 2\n", "TR", "3 cells under 2 headings"),
-        ("TR,12\nFA,TR (ms)\n5.5,10\n6.5,11\n", "TR", "2 headings match"),
-        ("FA,0\n5.5,10\n6.5,11\n", "FA", "both beside and under"),
+        ("TR,12\nFA,TR (ms)\n5.5,10\n6.5,11\n", "TR", "line 1 has 'TR'.* put # before"),
+        ("FA,0\n5.5,10\n6.5,11\n", "FA", "line 1 has 'FA'"),
         ("lobe,FA\na,5.5\nb,6.5\nSum,12\n", "FA", "line 4 has 'Sum'"),
         ('phase\n351\n702\n"1,170"\n', "phase", "'1,170' may mark thousands"),
         ("NaN,10\n6.5,11\n", None, "line 1 has 'NaN'"),
@@ -168,8 +180,18 @@ def test_any_column_survives_any_dialect(tmp_path_factory, hundredths, dialect, 
         ("-,10\n6.5,11\n", None, "line 1 has '-'"),
         ("5 lobes\n7\n8\n", None, "line 1 has '5 lobes'"),
         ("6 deg\n7\n8\n", None, "line 1 has '6 deg'"),
-        ("a,5.5\nb,6.5\n", None, "no line starts with a number"),
-        ("5 6 7\n8 9\n", None, "line 2 has 2 numbers, but line 1 has 3"),
+        ("a,5.5\nb,6.5\n", None, "line 2 has 'b'"),
+        ("5 6 7\n8 9\n", None, "line 1 has 3 cells, but line 2 has 2"),
+        ("5 March 2024\n3 pulses\n5.5 12 30.25\n", None, "line 2 has 2 cells.* put # before"),
+        ("FA, deg\n5,5\n12,0\n30,25\n", "FA", "'5,5' could be one number"),
+        ("TI,20\nFA,TR\n5.5,10\n6.5,11\n", "FA", "line 1 has 'TI'.* put # before"),
+        ("TR 12\nFA TR_ms\n5.5 10\n6.5 11\n", "TR", "'12', above line 3, is neither"),
+        ("note,FA\nstart,NaN\nramp,6\nramp,7\n", "FA", "'NaN', above line 3, is neither"),
+        ("flip phase FA\n1 0 5.5\n1 0 12\n", "FA", "3 cells under 2 headings.* in quotes"),
+        ("FA,FA (rad)\n5.5,0.1\n6.5,0.11\n", "FA", "2 headings match"),
+        ("FA,TR\n5.5,10\n6.5,NaN\n", "FA", "line 3 has 'NaN'"),
+        ("FA,5.5,12,30.25\nTE,2\n", "FA", "line 1 has 4 cells, but line 2 has 2"),
+        ("50 % 60 % 70 %\n", None, "line 1 has '%'"),
         ("0,1\n5.5,10\n6.5,11\n", None, "line 1 seems to be .* pandas' heading"),
         ("0\n5.5\n12.0\n", None, "line 1 seems to be .* pandas' heading"),
         ("5.5\n6.5\n".encode("utf-16"), None, "not UTF-8"),

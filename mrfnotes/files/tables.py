@@ -1,8 +1,8 @@
-"""One series of numbers from a schedule table: text as labs and spreadsheets save it, or an array file."""
+"""One series of numbers from an array file, or from a text table by the rules in docs/sequence-files.md."""
 
 import csv
 import re
-from itertools import dropwhile
+from itertools import dropwhile, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -12,17 +12,14 @@ from .errors import reading
 
 MAX_TABLE_BYTES = 5_000_000
 NUMERIC_HEADING = "a count of the values, or pandas' heading 0. Remove it, or head each column with a name"
-
-type Row = tuple[int, list[str]]  # a line's number in the file, and its cells
+_FIX = "Correct it, or put # before a title, a count or a total"
 
 _is_number = re.compile(r"[-+]?(\d+\.?|\d*[.,]\d+)([eE][-+]?\d+)?").fullmatch
-_COMMENT = r"(%|#(?!N/A|[A-Z/0]+[!?]))"  # but not a spreadsheet's error, such as #DIV/0!
-_UNIT = r"(?i)([(\[].*[)\]]|[\W_](in.)?(deg|degrees|rad|ms|s))$"
-_ONE_HEADING = r"(?i)flip angle|rf phase|(echo|repetition) time|t[re] extension|pulse number| [(\[]"
-_JOINED = r"\d[,;|\t]|[,;|\t]\d|^-?\d+ "
-#: A line that starts like a value is never skipped as a title, unless that is a date, a "3T" or a count.
-_VALUE = r"(?i)[-+.(~ ]*\d|-?(nan?|n/a|inf|null)\b|#|\W?$|\w+ \d+\.\d+$"
-_TITLE = r"(?i)\d+([-./])\d\d?\1\d|\d+[-. ]+[a-z]{3,}[-., ]+\d{4}|[\d.]+ ?[td]\b|\d+ (pulses|values|flip)"
+#: A value, even a spoilt or missing one, is never skipped as a title.
+_is_value = re.compile(r"(?i)[-+.(~]*(\d|(nan?|n/a|inf|null)\b)|#|\w+ \d+\.\d+$").match
+_is_date_or_3t = re.compile(r"\d+([-./])\w+\1\d|(\d+\.? [A-Z]\w+|[A-Z]\w+ \d+,) \d{4}|[\d.]+ ?[TD]\b").match
+_COMMENT = re.compile(r"(^\s*|(?<=\d)\s+(?!%\W*(\d|$)))(%|#(?!N/A|[A-Z/0]+[!?])).*")  # not 5 % or #DIV/0!
+_JOINING_SPACE = re.compile(r"(?i)(?<=[a-z]{4}) (?=[a-z]{4})| (?=[(\[])")  # as in Flip angle (deg)
 
 
 def read_series(
@@ -44,134 +41,131 @@ def read_series(
         if path.stat().st_size > MAX_TABLE_BYTES:
             raise ValueError(f"the file is past the limit of {MAX_TABLE_BYTES // 10**6} MB for a table")
         text = path.read_text(encoding="utf-8-sig", errors="replace").replace("\N{MINUS SIGN}", "-")
-        lines = [re.sub(rf"(^\s*|(?<=\d) +(?=. ?\w)){_COMMENT}.*", "", line) for line in text.split("\n")]
-        if name and not any(_plain(name) in _plain(line) for line in lines):  # numpy.savetxt's headings
-            lines = [re.sub(rf"^\s*{_COMMENT}(\s*[-+.\d].*)?", "", line) for line in text.split("\n")]
-        separator = _separator([line.strip() for line in lines if line.strip()], name, column)
-        rows = [(i, cells) for i, line in enumerate(lines, start=1) if (cells := _split(line, separator))]
-        if not any(_reach(cells) for _, cells in rows):
-            raise ValueError("there are no numbers in the file, or it is not UTF-8 text")
-        cells = _named(rows, name, separator) if name else _pick(_unnamed(rows, pulses), column).tolist()
+        titles, table = _table(_lines(text, name), name, column)
+        cells = _checked(_named(table, titles, name) if name else _unnamed(table, column, pulses))
         commas = [cell for cell in cells if "," in cell]
         if 0 < len(commas) < len(cells) and all(re.fullmatch(r"-?[1-9]\d*,\d{3}", cell) for cell in commas):
             raise ValueError(f"the comma in {commas[0]!r} may mark thousands. Use decimal points only")
         return np.array([float(cell.replace(",", ".")) for cell in cells])
 
 
-def _plain(heading: str) -> str:
-    return re.sub(r"[\W_]", "", heading.casefold())
+def _lines(text: str, name: str | None) -> dict[int, str]:
+    """Return the lines by their numbers, without comments and blank rows."""
+    written = dict(enumerate(text.split("\n"), start=1))
+    lines = {n: _COMMENT.sub("", line) for n, line in written.items()}
+    if name and _plain(name) not in _plain("".join(lines.values())):  # numpy.savetxt comments its headings.
+        lines |= {n: line.lstrip("#% ") for n, line in written.items() if _plain(name) in _plain(line)}
+    return {n: line for n, line in lines.items() if re.search(r"[^\s,;|]", line)}
 
 
-def _is_named(cell: str, name: str) -> bool:
-    return not _is_number(cell) and _plain(name) in (_plain(cell), _plain(re.sub(_UNIT, "", cell[:200])))
+def _is_data(line: str) -> bool:
+    """Tell whether a line starts with a value or a gap, has a number as a cell, or two side by side."""
+    if _is_date_or_3t(line.strip(' "')):
+        return False
+    cells = [cell.strip() for cell in re.split(r"[,;|\t]", line.replace('"', "").lstrip(",;|\t "))]
+    spaced = any(_is_number(left) and _is_number(right) for left, right in pairwise(line.split()))
+    return bool(_is_value(cells[0]) or cells in ([""], ["-"], ["?"]) or any(map(_is_number, cells)) or spaced)
 
 
-def _separator(lines: list[str], name: str | None, column: int | None) -> str:
-    """Choose the separator that frees most numbers and leaves fewest joined. A lone column goes with ";"."""
-
-    def fit(mark: str) -> float:
-        cells = [cell.strip() for line in lines[-100:] for cell in line.replace('"', "").split(mark)]
-        freed = sum(1 if _is_number(cell) else -bool(re.search(_JOINED, cell)) for cell in cells)
-        return freed * (0.6 if mark == " " else 1)  # Spaces also part the words of titles and notes.
-
-    numeric = [line for line in lines if re.fullmatch(r"[-+.,\d ]+", line) and not _is_title([line])]
-    if (
-        (best := max(";\t|, ", key=fit)) != ","
-        or "," not in "".join(numeric)
-        or not all(map(_is_number, numeric))
-    ):
-        return best
-    # Each line is one number with a decimal comma, or two whole numbers.
-    above = ["", *lines[: lines.index(numeric[0])]][-2:]
-    if re.search(r",\S", above[-1]) or (not any(_is_named(a, name) for a in above) if name else column == 2):
+def _separator(data: list[str], heading: str, name: str | None, column: int | None) -> str:
+    """Return the first separator that sets a number apart. A lone column goes with ";"."""
+    data = [re.sub(r'"[^"]*"', "0.0", line).replace(",\t", ", ") for line in data]  # Quotes hide separators.
+    for mark in ";|\t":
+        if any(_is_number(cell.strip()) for line in data if mark in line for cell in line.split(mark)):
+            return mark
+    words = " ".join(data).split()
+    commas = [word for word in words if "," in word]
+    if not all(map(_is_number, commas)):
         return ","
-    if name or any(re.fullmatch(r"-?\d+(,0\d+)?", line) for line in numeric):
+    if not commas or len(words) > len(data):
+        return " " if len(data[-1].split()) > 1 else ";"
+    # What is left are lines such as 6,5.
+    if column == 2 or re.search(r",\S", heading):
+        return ","
+    if (name and "," not in heading) or len(commas) < len(words) or re.search(r",0\d", " ".join(words)):
         return ";"
     raise ValueError(
-        f"{numeric[0]!r} could be one number with a decimal comma or two columns. Use decimal points, "
-        "or put a heading above the numbers and give it as `name`"
+        f"{commas[0]!r} could be one number with a decimal comma or two columns. Use decimal points, "
+        "or put a heading without commas above each column and give one as `name`"
     )
 
 
 def _split(line: str, separator: str) -> list[str]:
-    if separator == " ":
-        line = re.sub(_ONE_HEADING, lambda words: words[0].replace(" ", "_"), " ".join(line.split()))
-    cells = [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
-    while cells and not cells[-1] and line != '""':  # That is how CSV writes a lone empty cell.
-        cells.pop()
-    return cells
+    line = " ".join(_JOINING_SPACE.sub("_", line).split()) if separator == " " else line
+    return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
 
 
-def _reach(cells: list[str]) -> int:
-    """Count the cells up to the last number. Those beyond are notes."""
-    return max((j for j, cell in enumerate(cells, start=1) if _is_number(cell)), default=0)
+def _table(lines: dict[int, str], name: str | None, column: int | None) -> tuple[list[list[str]], np.ndarray]:
+    """Return the cells of the titles and headings, and a rectangle of data whose cells know their lines."""
+    data = {n: lines[n] for n in dropwhile(lambda n: not _is_data(lines[n]), lines)}
+    if not data or "\0" in "".join(lines.values()):
+        raise ValueError("there are no numbers in the file, or it is not UTF-8 text")
+    above = ["", *(line for n, line in lines.items() if n not in data)]
+    separator = _separator(list(data.values()), above[-1], name, column)
+    rows = [[(n, cell) for cell in _split(line, separator)] for n, line in data.items()]
+    for a, b in pairwise(rows):
+        if len(a) != len(b):
+            raise ValueError(f"line {a[0][0]} has {len(a)} cells, but line {b[0][0]} has {len(b)}. {_FIX}")
+    table = np.array(rows, [("line", int), ("text", object)])
+    table = table[:, : np.nonzero(table["text"])[1].max(initial=0) + 1]  # Lines may end in a separator.
+    labels = table["text"][:, 0].tolist()
+    if table.shape[1] > len(table) and not any(map(_is_data, labels)):  # The series are labelled rows.
+        return [labels], table[:, 1:].T
+    numeric = [any(map(_is_number, cells)) for cells in table["text"].T]
+    _checked(table[(table["text"] != "") & numeric])  # A column holds numbers or notes, never both.
+    words = [re.sub(r"\d", "", label) for label in labels]
+    if not numeric[0] and words.count(words[-1]) == 1:  # A new word on the last line may be "Total".
+        _checked(table[-1:, 0])
+    return [_split(line, separator) for line in above], table
 
 
-def _checked(line: int, cells: list[str]) -> list[str]:
-    for cell in cells:
-        if not _is_number(cell):
-            raise ValueError(f"line {line} has {repr(cell[:40]) if cell else 'a gap'} where a number belongs")
-    return cells
-
-
-def _is_title(cells: list[str]) -> bool:
-    worded = len([*filter(_is_number, cells)]) <= len(cells) / 2
-    return bool(re.match(_TITLE, " ".join(cells)) or worded and not re.match(_VALUE, cells[0] or cells[-1]))
-
-
-def _unnamed(rows: list[Row], pulses: int | None) -> np.ndarray:
-    if not (rows := list(dropwhile(lambda row: _is_title(row[1]), rows))):
-        raise ValueError("no line starts with a number. Give the series' `name`")
-    (line, first), width = rows[0], _reach(rows[0][1])
-    if len(rows) == 1:  # which may start with its label
-        return np.array(_checked(line, first[not re.match(_VALUE, first[0]) :]), object)
-    if width == 1 == len(rows[1][1]) and first[0].isdigit():  # "5 lobes" is a title or a value with a note.
-        _checked(line, [" ".join(first)])
-    for other, cells in rows:
-        if len(_checked(other, cells[: max(width, _reach(cells), 1)])) != width:
-            raise ValueError(f"line {other} has {_reach(cells)} numbers, but line {line} has {width}")
-    # pandas heads columns with 0, 1, ... A lone 0 is as often a value, unless the rest are written otherwise.
-    count, rest = len(rows) - 1, [cells[0] for _, cells in rows[1:]]
-    unlike = all("." in cell for cell in rest) and any(cell.endswith(".0") for cell in rest)
-    numbered = first == [str(j) for j in range(width)] and (1 < width <= count or count == pulses or unlike)
-    if numbered or (first == [str(count)] and count >= 10 and first[0] not in rest):
-        raise ValueError(f"line {line} seems to be {NUMERIC_HEADING}")
-    return np.squeeze(np.array([cells[:width] for _, cells in rows], object))
-
-
-def _named(rows: list[Row], name: str, separator: str) -> list[str]:
-    found = [(i, j) for i, (_, row) in enumerate(rows) for j, cell in enumerate(row) if _is_named(cell, name)]
-    if found and all(_is_title(cells) for _, cells in rows[: found[-1][0]]):  # A title may use the name too.
-        found = [(i, j) for i, j in found if i == found[-1][0] or _reach(rows[i][1][j : j + 2])]
-    if len({i for i, _ in found}) == 1:  # "TR" beside "TR (s)"
-        found = [(i, j) for i, j in found if _plain(rows[i][1][j]) == _plain(name)] or found
+def _named(table: np.ndarray, titles: list[list[str]], name: str) -> np.ndarray:
+    cells = [(i, j, cell) for i, row in enumerate(titles) for j, cell in enumerate(row) if cell]
+    found = [(i, j) for i, j, cell in cells if _plain(name) in _spellings(cell)]
+    found = [(i, j) for i, j in found if i == found[-1][0]]  # A title further up may use the name too.
     if len(found) != 1:
-        words = dict.fromkeys(cell for _, cells in rows for cell in cells if cell and not _is_number(cell))
-        listing = ", ".join(repr(word[:40]) for word in list(words)[:12]) or "none"
+        listing = ", ".join(repr(cell[:40]) for _, _, cell in cells[:12]) or "none"
         raise ValueError(f"{len(found) or 'no'} headings match {name!r}. The headings are: {listing}")
-    (i, j), (line, headings) = found[0], rows[found[0][0]]
+    (i, j), top = found[0], table["line"][0, 0]
+    if values := [cell for row, _, cell in cells if row >= i and _is_value(cell)]:
+        raise ValueError(f"{values[0][:40]!r}, above line {top}, is neither a heading nor data. {_FIX}")
+    width = max(place + 1 for row, place, _ in cells if row == i)
+    if table.shape[1] == width + 1 and all(cell == str(n) for n, cell in enumerate(table["text"][:, 0], 1)):
+        table = table[:, 1:]  # R numbers its rows, under no heading.
+    if table.shape[1] != width:
+        raise ValueError(
+            f"line {top} has {table.shape[1]} cells under {width} headings. "
+            "Give each column one heading, in quotes if spaces separate them"
+        )
+    return table[: np.flatnonzero(table["text"][:, j]).max(initial=0) + 1, j]  # It may end before the others.
 
-    def is_units(cells: list[str]) -> bool:
-        return not _reach(cells) and _is_title([cell for cell in cells if cell != "-"] or cells)
 
-    body = list(dropwhile(lambda row: is_units(row[1]), rows[i + 1 :]))
-    if _reach(headings[j : j + 2]):  # The name labels a row.
-        if body and _reach(body[0][1][j : j + 1]):
-            raise ValueError(f"{name!r} has numbers both beside and under it, on line {line}")
-        return _checked(line, headings[j + 1 :])
-    if all(len(cells) == len(headings) + 1 and cells[0] == str(n) for n, (_, cells) in enumerate(body, 1)):
-        body = [(line, cells[1:]) for line, cells in body]  # R numbers its rows, under no heading.
-    # Where blanks align the columns, a missing cell or a blank heading would shift them.
-    aligned = separator == " " or (separator == "\t" and "" in headings[:j])
-    for (line, cells), (_, below) in zip(body, body[1:] + body[-1:], strict=True):
-        least = len(headings) if aligned else min(_reach(below), len(headings)) if separator == "\t" else 0
-        if not least <= len(cells) <= len(headings):
-            raise ValueError(f"line {line} has {len(cells)} cells under {len(headings)} headings")
-        if cells[0] and (_is_number(body[0][1][0]) or re.match("(?i)total|sum|mean|average", cells[0])):
-            _checked(line, cells[:1])  # A line of totals is not a pulse.
-    while len(body) > 1 and not any(body[-1][1][j : j + 1]):  # This column is shorter than its neighbours.
-        body.pop()
-    return [_checked(at, cells[j : j + 1] or [""])[0] for at, cells in body or [(rows[i][0] + 1, [])]]
+def _unnamed(table: np.ndarray, column: int | None, pulses: int | None) -> np.ndarray:
+    first, rest = table["text"][0].tolist(), table["text"][1:, 0].tolist()
+    # pandas heads columns with 0, 1, ... A lone 0 is as often a value, unless the rest are written otherwise.
+    unlike = all("." in cell for cell in rest) and any(cell.endswith(".0") for cell in rest)
+    numbered = first == [str(j) for j in range(len(first))]
+    counts = first == [str(len(rest))] and len(rest) >= 10 and first[0] not in rest
+    if counts or (numbered and (1 < len(first) <= len(rest) or len(rest) == pulses or unlike)):
+        raise ValueError(f"line {table['line'][0, 0]} seems to be {NUMERIC_HEADING}")
+    has_notes = rest and not any(map(_is_value, table["text"][:, 1:].flat))
+    return _pick(table[:, 0] if has_notes else np.squeeze(table), column)
+
+
+def _checked(cells: np.ndarray) -> list[str]:
+    for line, cell in cells.tolist():
+        if not _is_number(cell):
+            raise ValueError(f"line {line} has {repr(cell[:40]) if cell else 'a gap'} among numbers. {_FIX}")
+    return cells["text"].tolist()
+
+
+def _plain(heading: str) -> str:
+    return "".join(filter(str.isalnum, heading.casefold()))
+
+
+def _spellings(heading: str) -> tuple[str, str]:
+    """Return a heading with and without its unit in brackets."""
+    return _plain(heading), _plain(heading.split("(")[0].split("[")[0])
 
 
 def _pick(table: np.ndarray, column: int | None) -> np.ndarray:
