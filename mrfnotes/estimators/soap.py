@@ -6,6 +6,7 @@ Keras has no such optimiser. Its nearest, Muon, takes longer for a step and leav
 from typing import Any
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from .backend import Tensor, keras
 
@@ -51,6 +52,8 @@ class Turn(keras.callbacks.Callback):
 
     STEPS = 50
 
+    # BLAS's idle threads would spin beside Keras', and their number would change the rounding.
+    @ThreadpoolController().wrap(limits=1, user_api="blas")
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         for state in self.model.optimizer.states:
             mean, square, left, right, *covariances = (variable.numpy() for variable in state)

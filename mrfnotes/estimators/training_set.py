@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
+from threadpoolctl import threadpool_limits
 
 from ..physics.noise import add_noise, noise_sd_for_power_snr
 from ..physics.sequence import PulseSequence
@@ -41,7 +42,8 @@ def principal_axes(sequence: PulseSequence, tissues: Maps, components: int) -> A
     mean, size = inputs.mean(axis=0), inputs.shape[1]
     inputs -= mean
     leading = [max(size - components, 0), size - 1]
-    variances, vectors = linalg.eigh(inputs.T @ inputs / len(inputs), subset_by_index=leading)
+    with threadpool_limits(1, "blas"):  # for the same rounding on a worker as in a notebook
+        variances, vectors = linalg.eigh(inputs.T @ inputs / len(inputs), subset_by_index=leading)
     return Axes(mean, np.ascontiguousarray(vectors), np.sqrt(np.maximum(variances, 1e-8)))
 
 
