@@ -169,7 +169,7 @@ def pruning(size):
         ours, plain = study.paper_dictionary(name), study.paper_dictionary(name, exhaustive=True)
         signals = np.concatenate([phantom.scan(ours.sequence, 5, 0, gaussian) for gaussian in (False, True)])
         signals = signals[:: round(1 / size)]
-        study.paper_dictionary(name).estimate(signals[:512])  # compiles
+        study.paper_dictionary(name).estimate(signals[:1500])  # compiles
         ours_s, maps = timed(partial(ours.estimate, signals))
         set_up_s = timed(partial(plain.estimate, signals[:1]))[0]
         some_s, expected = timed(partial(plain.estimate, signals[::24]))

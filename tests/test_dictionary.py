@@ -14,6 +14,11 @@ FISP, BSSFP = (mrf.PulseSequence(kind, FLIP_DEG, TR_MS, 4, 20) for kind in ("fis
 AXES = {"t1_ms": np.arange(100, 2000, 50), "t2_ms": np.arange(20, 300, 10), "b1": [0.8, 1.0, 1.2]}
 
 
+@pytest.fixture(autouse=True)
+def small_jobs_get_trees(monkeypatch):
+    monkeypatch.setattr(grids, "_TREE_VOXELS", 512)
+
+
 @pytest.mark.parametrize("options", [{}, {"exhaustive": True}, {"rank": 80}])
 @pytest.mark.parametrize(("seq", "b0_hz"), [(FISP, 0), (BSSFP, [-20, 0, 30])])
 def test_matching_finds_the_maximum_of_the_whole_product(seq, b0_hz, options):

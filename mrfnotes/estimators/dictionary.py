@@ -18,7 +18,7 @@ from mrfnotes.physics.values import tissue_values
 MAX_ATOMS = 20_000_000
 _GROUP_ATOMS = 1024, 12_000  # the fewest that repay a basis of their own, and the most that one serves well
 _GROUP_VALUES = 2**24  # the most numbers that are simulated at once
-_TREE_VOXELS = 512  # fewer don't repay building the trees
+_TREE_VOXELS = 1500  # fewer don't repay building the trees
 _KEPT_BYTES = 2**29  # trees beyond this are built again in each call
 _MISFIT = 0.05  # the share of a signal's noiseless energy that its atom may miss
 _LIMITS = {"inversion_efficiency": (0, 1), "diffusion_um2_per_ms": (0,)}  # no tissue lies beyond these
