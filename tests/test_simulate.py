@@ -39,7 +39,7 @@ def test_matches_isochromats_for_any_train(kind, phases, pulses, log_t2, b0_hz, 
     tr_ms = rng.uniform(3, 20, pulses)
     phase_deg = {
         "default": None,
-        "constant": 73.0,
+        "constant": np.full(pulses, 73.0),
         "0 and 180": 180.0 * rng.integers(2, size=pulses),
         "quadratic": 117 * np.arange(pulses).cumsum(),
         "random": rng.uniform(-360, 360, pulses),
